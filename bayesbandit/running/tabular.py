@@ -20,13 +20,15 @@ _READING = ("decimal", "dates", "sheet")
 class Rewards:
     """`feedback` has an entry for every row of a table, and `known` says which have their reward.
 
-    Under a budget, `costs` has what each of those paid, by resource.
+    Under a budget, `costs` has what each of those paid, by resource. `ids` has every row's id, if the
+    table has them; two ids are the same if they are the same `folded`.
     """
 
     feedback: Feedback
     known: Bools
     column: Column
     costs: dict[str, Floats] | None = None
+    ids: list[str] | None = None
 
     def blame(self, arms: Arms, belief: Belief) -> None:
         """Raise a ValueError for the first row whose reward `belief` cannot learn, if there is one."""
@@ -120,8 +122,7 @@ def read_rewards(
         table = table.take(~passes)
         found = {role: table[column.name] for role, column in found.items()}
     numbers, rewards = found["arm"].choices(arms.names), found["reward"].outcomes(values)
-    if "id" in found:
-        found["id"].ids()
+    ids = found["id"].ids().tolist() if "id" in found else None
     censored = found["censored"].flags() & ~np.isnan(rewards) if "censored" in found else None
     feedback = Feedback(
         np.zeros_like(numbers),
@@ -132,7 +133,7 @@ def read_rewards(
     )
     if arms.features is not None and context is not None:
         arms.features.names = arms.features.names or features
-    read = Rewards(feedback, ~np.isnan(rewards), found["reward"])
+    read = Rewards(feedback, ~np.isnan(rewards), found["reward"], ids=ids)
     if isinstance(arms, Budget):
         costs = arms.costs[numbers]
         for resource, column in enumerate(map(found.get, prices)):
