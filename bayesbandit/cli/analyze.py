@@ -11,7 +11,8 @@ from bayesbandit.cli.common import DesignFile, Out, check_out, write_files
 def analyze(
     file: DesignFile,
     data: Annotated[
-        Path, typer.Argument(metavar="DATA", help="A row for each patient: CSV, TSV, xlsx or Parquet.")
+        Path,
+        typer.Argument(metavar="DATA", help="A row for each patient: CSV, TSV, xlsx, Parquet, SAS or Stata."),
     ],
     out: Out,
     look: Annotated[

@@ -11,7 +11,8 @@ from bayesbandit.cli.common import Out, check_out, read_policy, write_files
 
 def evaluate(
     log: Annotated[
-        Path, typer.Argument(metavar="LOG", help="A row for each decision: CSV, TSV, xlsx or Parquet.")
+        Path,
+        typer.Argument(metavar="LOG", help="A row for each decision: CSV, TSV, xlsx, Parquet, SAS or Stata."),
     ],
     out: Out,
     policies: Annotated[
@@ -30,9 +31,17 @@ def evaluate(
         str, typer.Option(help="The column of the chance that the arm had, or one number for all rows.")
     ] = "probability",
     context: Annotated[list[str] | None, typer.Option(help="A column of the context; may repeat.")] = None,
+    order: Annotated[
+        str | None, typer.Option(help="The column of dates or numbers that puts decisions in order.")
+    ] = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(help="A column that only looks like an id, count or event; may repeat."),
+    ] = None,
     better: Annotated[str, typer.Option(help="higher or lower, for policies that learn.")] = "higher",
     level: Annotated[float, typer.Option(help="Of the intervals.")] = 0.95,
     decimal: Annotated[str | None, typer.Option(help='"." or ",", where numbers are ambiguous.')] = None,
+    dates: Annotated[str | None, typer.Option(help="day-first, month-first or year-first, likewise.")] = None,
     sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook that has several.")] = None,
     seed: Annotated[int, typer.Option(help="For replay and posterior draws.")] = 0,
 ) -> None:
@@ -56,11 +65,13 @@ def evaluate(
             log,
             named,
             context=context,
-            columns=columns | ({"reward": reward} if reward else {}),
+            columns=columns | {role: name for role, name in (("reward", reward), ("order", order)) if name},
             level=level,
             better=better,
             seed=seed,
+            ignore=ignore,
             decimal=decimal,
+            dates=dates,
             sheet=sheet,
         )
     terminal.show(*map(terminal.table, (evaluation.estimates(result), evaluation.overlap(result))))

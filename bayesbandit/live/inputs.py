@@ -14,6 +14,8 @@ from bayesbandit.arms import Arms
 from bayesbandit.beliefs import Feedback
 from bayesbandit.checks import Floats, Ints, brief, finite_array, suggestion
 from bayesbandit.live.events import Chose, Resolved
+from bayesbandit.tables import read_table
+from bayesbandit.tables.roles import checked_ids, refuse_counts
 
 _PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.int64, np.bool_})
 
@@ -67,11 +69,13 @@ def table_of_actions(arms: Actions, table: Any, context: Any, columns: Any) -> F
             f"such as history() gives, not from {brief(table)} alone."
         )
     roles = ["arm", "reward", "context", *details_of(type(arms))]
-    if unknown := [role for role in columns or {} if role not in roles]:
+    columns = dict(columns or {})
+    id_column = {"id": columns.pop("id")} if "id" in columns else {}
+    if unknown := [role for role in columns if role not in roles]:
         raise ValueError(f"columns has no key {unknown[0]!r}. {suggestion(unknown[0], roles)}")
     names = {role: role for role in roles if role in table or role in roles[:2]}
     names |= {"reward": "outcome"} if "outcome" in table else {}
-    names |= ({} if context is None else {"context": context}) | dict(columns or {})
+    names |= ({} if context is None else {"context": context}) | columns
     if "censored" in table and table["censored"].any():
         raise ValueError(f"{type(arms).__name__} takes no censored rewards.")
     cells = {
@@ -79,6 +83,10 @@ def table_of_actions(arms: Actions, table: Any, context: Any, columns: Any) -> F
         for role, name in names.items()
         if name is not None or role in roles[:2]
     }
+    taken = [own for name in names.values() for own in (name if isinstance(name, list) else [name])]
+    read = read_table(table, list(filter(None, id_column.values())), ignore=taken)
+    checked_ids(read, id_column)
+    refuse_counts(read, np.ones(len(read), dtype=bool))
     parts = []
     for index, *values in zip(table.index, *cells.values(), strict=True):
         row = {

@@ -14,7 +14,7 @@ from bayesbandit.kernels.random import Random, child_seed
 from bayesbandit.offline import estimators
 from bayesbandit.offline.logs import Log, read_log
 from bayesbandit.offline.predictions import Predictions
-from bayesbandit.offline.targets import ArmsIn, Target, is_shares, target_of
+from bayesbandit.offline.targets import ArmsIn, Target, is_shares, learns, target_of
 from bayesbandit.policies import Policy
 from bayesbandit.running.blocks import resolved_seed
 from bayesbandit.running.results import provenance
@@ -41,8 +41,9 @@ def evaluate(
 
     `log` is a DataFrame, such as a bandit's history, or a data file, with the columns arm, reward and
     probability: the chance that the logged arm had. `columns` gives other names for them, or a number for
-    the probability. `context` lists the features' columns, and `values`, `decimal`, `dates` and `sheet` are
-    as in `Bandit.update`. Rows are taken to be in order of time, and those with no reward are left out.
+    the probability. `context` lists the features' columns, and `values`, `ignore`, `decimal`, `dates` and
+    `sheet` are as in `Bandit.update`. Rows with no reward are left out. Where the probabilities change or a
+    policy learns, rows must be in order of time, or `columns` must name the column of that `order`.
 
     `policies` is one policy, or a mapping from names to policies. A policy is an arm; a mapping from arms to
     chances; an arm or a row of chances for each logged row; a function from the DataFrame of contexts to
@@ -57,7 +58,7 @@ def evaluate(
     named, sign, seed = _named(policies), direction(better), resolved_seed(seed)
     level, seeds = real_number("level", level, 0.5, 0.9999), np.random.SeedSequence(seed)
     also = [policy.column for policy in named.values() if isinstance(policy, ArmsIn)]
-    data = read_log(log, arms, context, columns, values, reading, also)
+    data = read_log(log, arms, context, columns, values, reading, also, any(map(learns, named.values())))
     try:
         predictions = Predictions(data, Random(child_seed(seeds, 2)))
     except ValueError:

@@ -11,6 +11,7 @@ from bayesbandit.checks import Floats, Ints, brief, real_number
 from bayesbandit.environments import Environment, World
 from bayesbandit.kernels.random import Random
 from bayesbandit.tables import read_table
+from bayesbandit.tables.roles import checked_ids, refuse_counts
 from bayesbandit.tables.spelling import positions
 
 
@@ -32,6 +33,8 @@ class LabelledTable(Environment):
     ) -> None:
         listed = [context] if isinstance(context, str) else list(context or ())
         data = read_table(table, [label, *listed], others=context is None, **reading)
+        checked_ids(data, {})
+        refuse_counts(data, np.ones(len(data), dtype=bool))
         if label in listed:
             raise ValueError(f"The label {label!r} cannot be part of the context.")
         self.contexts: pd.DataFrame = data.features([name for name in data.cells if name != label])

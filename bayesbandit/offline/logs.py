@@ -10,8 +10,16 @@ import pandas as pd
 
 from bayesbandit.arms import Arms, read_arms, stock
 from bayesbandit.beliefs import Feedback
-from bayesbandit.checks import Bools, Floats, real_number
-from bayesbandit.running.tabular import Rewards, contexts_in, feature_columns, read_roles, spread_contexts
+from bayesbandit.checks import Bools, Floats, Ints, real_number
+from bayesbandit.offline.ordering import in_time, is_fixed
+from bayesbandit.running.tabular import (
+    Rewards,
+    contexts_in,
+    feature_columns,
+    read_outcomes,
+    read_roles,
+    spread_contexts,
+)
 from bayesbandit.tables import Table
 
 MOST_CELLS = 200_000_000
@@ -20,7 +28,10 @@ _LEAST_PROBABILITY = 1e-12
 
 @dataclass
 class Log:
-    """The rows that have a reward, in order; `known` says which of the table's rows those are.
+    """The rows that have a reward. `known` says which of the table's rows do, and `rows` where each stood.
+
+    They are in order of time wherever that matters. If the logging policy was `fixed`, `by_content` sorts
+    them in a way that owes nothing to the table's order, so that neither does what is drawn for each.
 
     `arms` has the models that a policy learns with, and `outcomes` those that predict rewards. These predict
     (reward - centre) / scale.
@@ -33,6 +44,9 @@ class Log:
     centre: float
     scale: float
     known: Bools
+    rows: Ints
+    fixed: bool
+    by_content: Ints
     table: Table
     features: list[Any]
     rewards: Rewards
@@ -57,6 +71,7 @@ def read_log(
     values: Any,
     reading: Any,
     also: list[Any],
+    learns: bool,
 ) -> Log:
     arms, named = None if models is None else read_arms(models), dict(columns or {})
     if arms is not None and arms.structured:
@@ -70,23 +85,22 @@ def read_log(
     if arms is not None and arms.features is not None:
         features = feature_columns(arms, context)
     needed = ["arm"] if constant is not None else ["arm", "probability"]
-    table, found = read_roles(source, named, needed, ["censored"], [*features, *also], reading)
+    table, roles = read_roles(source, named, needed, ["order"], [*features, *also], reading)
 
-    rewards = found["reward"].outcomes(values)
+    names = table[roles["arm"]].categories()[0] if arms is None else arms.names
+    chosen = table[roles["arm"]].choices(names)
+    rewards, censored, ids = read_outcomes(table, roles, values, arms, chosen)
     if (known := ~np.isnan(rewards)).sum() < 2:
         raise ValueError(f"{table.name} has fewer than two rewards, so nothing can be estimated from it.")
-    if "censored" in found:
-        found["censored"].refuse(found["censored"].flags(), "marks a censored reward, which has no average")
+    table[roles["reward"]].refuse(censored, "is a censored reward, which has no average")
     if constant is None:
-        chances = found["probability"].numbers()
-        found["probability"].refuse(
+        chances = table[roles["probability"]].numbers(binary=False)
+        table[roles["probability"]].refuse(
             (chances < _LEAST_PROBABILITY) | (chances > 1 + 1e-9),
             f"is not the chance of a choice that was made. It must lie from {_LEAST_PROBABILITY:g} to 1",
         )
     else:
         chances = np.full(len(table), real_number("probability", constant, _LEAST_PROBABILITY, 1))
-    names = found["arm"].categories()[0] if arms is None else arms.names
-    chosen = found["arm"].choices(names)
     if len(table) * len(names) > MOST_CELLS:
         raise ValueError(
             f"{table.name} has {len(table):,} rows and {len(names):,} arms, above the limit of "
@@ -99,15 +113,26 @@ def read_log(
     else:
         rows, outcomes, centre, scale = contexts_in(table, features, arms), arms, 0.0, 1.0
     everything = Feedback(np.zeros_like(chosen), chosen, rewards, rows)
-    checkable = Rewards(everything, known, found["reward"])
+    checkable = Rewards(everything, known, table[roles["reward"]])
+    if "order" not in named:  # A column of that name may as well hold a customer's order.
+        roles.pop("order", None)
+    order = np.arange(len(table))
+    if not (fixed := is_fixed(chosen, chances, rows)) or learns:
+        why = "a policy is to learn from it" if fixed else "its probabilities change"
+        order = in_time(table, roles, ids, chosen, chances, rewards, why)
+    order = order[known[order]]
+    content = [rewards, chosen, *(() if rows is None else rows.T), *(table[x].categories()[1] for x in also)]
     return Log(
-        everything.take(known),
-        chances[known],
+        everything.take(order),
+        chances[order],
         arms,
         outcomes,
         centre,
         scale,
         known,
+        order,
+        fixed,
+        np.lexsort([x[order] for x in content]) if fixed else np.arange(len(order)),
         table,
         features,
         checkable,

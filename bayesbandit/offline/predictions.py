@@ -5,20 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesbandit.beliefs import Belief, build_belief
+from bayesbandit.beliefs import Belief, Feedback, build_belief
 from bayesbandit.beliefs.base import Draws
 from bayesbandit.checks import Floats
 from bayesbandit.kernels.random import Random
 from bayesbandit.offline.logs import Log
 
-_GROWTH = 1.25
+_GROWTH, _FOLDS = 1.25, 3
 _FEW_DRAWS, _MANY_DRAWS, _SOME_ROWS = 16, 1000, 500
 
 
 class Predictions:
-    """`ahead`, (row, arm), predicts each row from earlier rows alone.
+    """`ahead`, (row, arm), predicts each row from rows that its own choice and reward cannot have affected.
 
-    That keeps the doubly robust estimate unbiased even where the logging policy was itself learning.
+    That keeps the doubly robust estimate unbiased. Under a fixed logging policy those are the other folds
+    of a random split (Chernozhukov et al. 2018), and under one that may have been learning, the earlier rows.
     """
 
     def __init__(self, log: Log, rng: Random) -> None:
@@ -26,17 +27,31 @@ class Predictions:
         self.belief: Belief = build_belief(log.outcomes, 1, rng)
         data = replace(log.feedback, rewards=(log.feedback.rewards - log.centre) / log.scale)
         self.belief.check(data)
-        self.ahead, start = np.empty((len(log), len(log.arms))), 0
-        while start < len(log):
-            rows = np.arange(start, min(int(_GROWTH * start) + 1, len(log)))
-            self._fill(self.ahead, rows, self.belief.draws(rng, _FEW_DRAWS), _FEW_DRAWS)
-            self.belief.update(data.take(rows))
-            start += len(rows)
+        self.ahead = np.empty((len(log), len(log.arms)))
+        self._shuffled = log.by_content[rng.permutation(len(log))]
+        (self._cross_fit if log.fixed else self._fit_in_order)(data)
         # A vague prior's first guesses can be wild.
         np.clip(np.nan_to_num(self.ahead), log.feedback.rewards.min(), log.feedback.rewards.max(), self.ahead)
         self._posterior = self.belief.refined().draws(rng, _MANY_DRAWS)
         self._final = np.empty_like(self.ahead)
         self._fill(self._final, np.arange(len(log)), self._posterior, _FEW_DRAWS)
+
+    def _cross_fit(self, data: Feedback) -> None:
+        folds = np.array_split(self._shuffled, min(_FOLDS, len(data)))
+        prior = self.belief
+        for number, rows in enumerate(folds):
+            self.belief = prior.take(np.zeros(1, dtype=np.int64))
+            self.belief.update(data.take(np.concatenate(folds[:number] + folds[number + 1 :])))
+            self._fill(self.ahead, rows, self.belief.draws(self._rng, _FEW_DRAWS), _FEW_DRAWS)
+        self.belief.update(data.take(folds[-1]))
+
+    def _fit_in_order(self, data: Feedback) -> None:
+        start = 0
+        while start < len(data):
+            rows = np.arange(start, min(int(_GROWTH * start) + 1, len(data)))
+            self._fill(self.ahead, rows, self.belief.draws(self._rng, _FEW_DRAWS), _FEW_DRAWS)
+            self.belief.update(data.take(rows))
+            start += len(rows)
 
     def direct(self, chances: Floats) -> tuple[float, float]:
         """The posterior mean of the value, and its sd widened for the chance in which contexts came.
@@ -47,7 +62,7 @@ class Predictions:
         if self._log.feedback.context is None:
             rows, shares = np.zeros(1, dtype=np.int64), chances.mean(axis=0)[None]
         else:
-            rows = self._rng.permutation(len(chances))[:_SOME_ROWS]
+            rows = self._shuffled[:_SOME_ROWS]
             shares = chances[rows] / len(rows)
         values, start = np.zeros(_MANY_DRAWS), 0
         for part, means in self._means(rows, self._posterior, _MANY_DRAWS):

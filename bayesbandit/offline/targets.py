@@ -36,12 +36,17 @@ def is_shares(given: Any) -> bool:
     return isinstance(given, Mapping) and all(isinstance(share, numbers.Real) for share in given.values())
 
 
+def learns(policy: Any) -> bool:
+    return isinstance(policy, Policy) and type(policy) is not Uniform
+
+
 def target_of(policy: Any, log: Log, sign: float, seed: np.random.SeedSequence) -> Target:
     luck = Random(child_seed(seed, 0)).random(len(log))
-    if isinstance(policy, Policy) and type(policy) is not Uniform:
+    if learns(policy):
         return _learning(policy, log, sign, child_seed(seed, 1), luck)
     chances = _fixed(policy, log)
     weights = chances[np.arange(len(log)), log.feedback.arms] / log.probabilities
+    luck[log.by_content] = luck.copy()
     return Target(chances, luck * weights.max() < weights, learns=False)
 
 
@@ -87,7 +92,7 @@ def _fixed(policy: Any, log: Log) -> Floats:
     if isinstance(policy, Uniform):
         policy = np.full(shape[1], 1 / shape[1])
     elif isinstance(policy, ArmsIn):
-        return _certain(log.table[policy.column].choices(log.arms.names), log)[log.known]
+        return _certain(log.table[policy.column].choices(log.arms.names), log)[log.rows]
     elif hasattr(policy, "probabilities") and hasattr(policy, "arms"):
         policy = _frozen(policy, log)
     elif isinstance(policy, type):
@@ -130,7 +135,7 @@ def _fixed(policy: Any, log: Log) -> Floats:
     refuse_where(chances < 0, "A policy's chances", chances, "be at least 0")
     refuse_where(np.abs(totals - 1) > 2e-3, "A policy's chances", totals, "add up to 1")
     chances = chances / totals.reshape(*chances.shape[:-1], 1)
-    return chances[log.known] if chances.ndim == 2 else np.broadcast_to(chances, (len(log), shape[1]))
+    return chances[log.rows] if chances.ndim == 2 else np.broadcast_to(chances, (len(log), shape[1]))
 
 
 def _certain(arms: Any, log: Log) -> Floats:

@@ -9,11 +9,24 @@ import pandas as pd
 
 from bayesbandit.actions import Budget
 from bayesbandit.arms import Arms
+from bayesbandit.arms.model import RewardModel
+from bayesbandit.arms.programs import constant_value, depends_on
 from bayesbandit.beliefs import Belief, Feedback
-from bayesbandit.checks import Bools, Floats, brief, suggestion
+from bayesbandit.checks import Bools, Floats, Ints, brief, suggestion
 from bayesbandit.tables import Column, Table, read_table
+from bayesbandit.tables.roles import Roles, Scale, censored_rows, checked_ids, refuse_counts
 
-_READING = ("decimal", "dates", "sheet")
+_READING = ("decimal", "dates", "sheet", "ignore")
+_MEANINGS = ("id", "event", "censored")
+# A reward of any other distribution may be a time, as a log-normal one often is.
+_SCALES: dict[Scale, tuple[str, ...]] = {
+    "time": ("exponential", "weibull"),
+    "measurement": (
+        *("normal", "t", "studentt", "laplace", "logistic", "skewnormal", "gumbel", "beta"),
+        *("poisson", "negative_binomial"),
+    ),
+    "levels": ("bernoulli", "binomial", "categorical"),
+}
 
 
 @dataclass
@@ -52,29 +65,63 @@ def read_roles(
     optional: Sequence[str],
     features: Sequence[Any],
     reading: Mapping[str, Any],
-) -> tuple[Table, dict[str, Column]]:
-    """A table and the column for each role: the one that `columns` names, or else the role's namesake.
+) -> tuple[Table, dict[str, Any]]:
+    """A table and the name of each role's column: the one that `columns` gives, or else the role's namesake.
 
-    An optional role can be switched off with None. The reward's column may also be called outcome.
+    An optional role can be switched off with None. The reward's column may also be called outcome. The
+    columns of id, event and censored are left to `read_outcomes`, unless they are given.
     """
-    named, roles = dict(columns or {}), [*needed, "reward", *optional]
+    named, roles = dict(columns or {}), [*needed, "reward", *optional, *_MEANINGS]
     for what, keys, known in (
         ("columns has no key", named, roles),
         ("There is no option", reading, _READING),
     ):
         if unknown := [key for key in keys if key not in known]:
             raise ValueError(f"{what} {unknown[0]!r}. {suggestion(unknown[0], known)}")
-    names = {role: named.get(role, role) for role in roles}
-    sure = [name for role, name in names.items() if role in needed or named.get(role) is not None]
-    likely = [role for role in roles if role not in named and role not in needed]
-    table = read_table(source, [*sure, *features], likely + ["outcome"] * ("reward" in likely), **reading)
+    names = {role: role for role in (*needed, "reward")} | named
+    sure = [name for role, name in names.items() if name is not None or role in (*needed, "reward")]
+    likely, aliases = [role for role in optional if role not in named], {}
+    if "reward" not in named:
+        aliases["reward"] = "outcome"
+    table = read_table(source, [*sure, *features], likely, aliases=aliases, **reading)
     if names["reward"] not in table:
         names["reward"] = "outcome"
-    if names["reward"] not in table:
-        raise ValueError(
-            f"{table.name} has no column 'reward' or 'outcome'. Say which column has the reward."
-        )
-    return table, {role: table[name] for role, name in names.items() if name in table}
+    return table, names | {role: role for role in likely if role in table}
+
+
+def read_outcomes(
+    table: Table, roles: Roles, values: Any, arms: Arms | None, chosen: Ints | None
+) -> tuple[Floats, Bools, Column | None]:
+    """The rewards, NaN where there is none; which are censored; and the column of ids, if there is one.
+
+    Each is read no more liberally than the model of its `chosen` arm allows, or else that of the first arm.
+    With no `arms`, the column itself shows whether it is binary.
+    """
+    trials = None
+    if arms is None:
+        rewards = table[roles["reward"]].outcomes(values)
+        scale: Scale = "levels" if np.isin(rewards[~np.isnan(rewards)], (0, 1)).all() else "positive"
+    else:
+        chosen = np.zeros(len(table), dtype=np.int64) if chosen is None else chosen
+        families = [model.family for model in arms.models]
+        rewards = table[roles["reward"]].outcomes(values, np.isin(families, ["bernoulli"])[chosen])
+        scale = next((name for name, own in _SCALES.items() if set(families) <= set(own)), "positive")
+        if "binomial" in families:
+            trials = np.empty(len(arms))
+            for model, own in arms.groups().items():
+                trials[own] = _trials(model)
+            trials = trials[chosen]
+    ids, known = checked_ids(table, roles), ~np.isnan(rewards)
+    refuse_counts(table, known, trials)
+    return rewards, censored_rows(table, roles, known, scale), ids
+
+
+def _trials(model: RewardModel) -> Any:
+    """How many trials make one reward, where the model states that."""
+    if model.family != "binomial":
+        return 1
+    count = model.reward.owner.op.dist_params(model.reward.owner)[0]
+    return np.nan if depends_on([count], model.inputs) else constant_value(count)
 
 
 def spread_contexts(source: Any, context: Any) -> tuple[Any, Any]:
@@ -117,28 +164,27 @@ def read_rewards(
     source, listed = spread_contexts(source, context)
     features = feature_columns(arms, listed)
     prices = cost_columns(arms) if isinstance(arms, Budget) else []
-    table, found = read_roles(source, columns, ["arm"], ["id", "censored", *prices], features, reading)
-    if prices and (passes := found["arm"].blank & found["reward"].blank).any():
+    table, roles = read_roles(source, columns, ["arm"], prices, features, reading)
+    if prices and (passes := table[roles["arm"]].blank & table[roles["reward"]].blank).any():
         table = table.take(~passes)
-        found = {role: table[column.name] for role, column in found.items()}
-    numbers, rewards = found["arm"].choices(arms.names), found["reward"].outcomes(values)
-    ids = found["id"].ids().tolist() if "id" in found else None
-    censored = found["censored"].flags() & ~np.isnan(rewards) if "censored" in found else None
+    numbers = table[roles["arm"]].choices(arms.names)
+    rewards, censored, ids = read_outcomes(table, roles, values, arms, numbers)
     feedback = Feedback(
         np.zeros_like(numbers),
         numbers,
         rewards,
         contexts_in(table, features, arms),
-        censored if censored is not None and censored.any() else None,
+        censored if censored.any() else None,
     )
     if arms.features is not None and context is not None:
         arms.features.names = arms.features.names or features
-    read = Rewards(feedback, ~np.isnan(rewards), found["reward"], ids=ids)
+    read = Rewards(feedback, ~np.isnan(rewards), table[roles["reward"]])
+    read.ids = None if ids is None else ids.text.to_pylist()
     if isinstance(arms, Budget):
         costs = arms.costs[numbers]
-        for resource, column in enumerate(map(found.get, prices)):
-            if column is not None:
-                paid = column.numbers(blank=True)
+        for resource, name in enumerate(map(roles.get, prices)):
+            if name is not None:
+                paid = table[name].numbers(blank=True, binary=False)
                 costs[:, resource] = np.where(np.isnan(paid), costs[:, resource], paid)
         read.costs = dict(zip(arms.resources, costs[read.known].T, strict=True))
     return read

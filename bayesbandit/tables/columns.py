@@ -2,7 +2,9 @@
 
 import numbers
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bayesbandit.checks import Bools, Floats, Ints, brief, suggestion
-from bayesbandit.tables.dates import read_dates
+from bayesbandit.tables.dates import numbered_dates, read_dates
 from bayesbandit.tables.spelling import (
     OTHER_MARK,
     TWO_WAYS,
@@ -25,21 +27,39 @@ from bayesbandit.tables.spelling import (
     plain_numbers,
     positions,
     without,
+    written,
 )
 
 MOST_CATEGORIES = 200
+NEVER_CALCULATED = (
+    "is a formula with no saved result: the workbook was never calculated. Open it in a spreadsheet, "
+    "recalculate, and save it again"
+)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The code behind each value label of a column, and the labels whose codes are steps of a `scale`."""
+
+    codes: dict[str, float]
+    scale: set[str]
 
 
 @dataclass
 class Table:
-    """`rows` numbers the rows as a spreadsheet shows them; for a DataFrame it holds the index."""
+    """`rows` numbers the rows as a spreadsheet shows them; for a DataFrame it holds the index.
+
+    `rest` has the columns not asked for. With `points`, as between commas, 1.234 has a decimal point.
+    """
 
     name: str
     cells: dict[Any, pd.Series]
     rows: Any
     decimal: str | None = None
     dates: str | None = None
-    semicolons: bool = False
+    points: bool = False
+    rest: list[tuple[str, pd.Series]] = field(default_factory=list)
+    labels: dict[Any, Labels] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -53,7 +73,8 @@ class Table:
 
     def take(self, which: Ints | Bools) -> "Table":
         cells = {name: column.iloc[which] for name, column in self.cells.items()}
-        return replace(self, cells=cells, rows=self.rows[which])
+        rest = [(name, column.iloc[which]) for name, column in self.rest]
+        return replace(self, cells=cells, rows=self.rows[which], rest=rest)
 
     def features(self, names: Sequence[Any]) -> pd.DataFrame:
         """These columns as numbers: a numeric one standardised, and any other as 0 or 1 for each value."""
@@ -88,7 +109,7 @@ class Column:
         else:
             # In a mixed column True and 1 would share a code.
             codes, distinct = (np.arange(len(cells)), cells) if cells.dtype == object else cells.factorize()
-            text = pa.array([*map(_written, distinct), ""]).take(codes % (len(distinct) + 1))
+            text = pa.array([*map(written, distinct.array), ""]).take(codes % (len(distinct) + 1))
         text = text.cast(pa.large_string())
         text = text.fill_null("") if text.null_count else text
         return text if is_one_word(text) else pc.utf8_trim_whitespace(text)
@@ -130,6 +151,12 @@ class Column:
             self._refuse_blanks(self.blank)
         numbers = np.array([places[0] if len(places) == 1 else -1 for places in found], dtype=np.int64)[codes]
         if (wrong := (numbers < 0) & ~self.blank).any():
+            if labels := self.table.labels.get(self.name):
+                coded = pd.Series([labels.codes.get(label, label) for label in spellings], dtype=object)
+                with suppress(ValueError):
+                    return Column(replace(self.table, labels={}), self.name, coded.iloc[codes]).choices(
+                        names, what, blank
+                    )
             first = codes[wrong.argmax()]
             alike = (
                 np.array([bare(spelling) == bare(spellings[first]) for spelling in spellings])[codes] & wrong
@@ -151,7 +178,7 @@ class Column:
         numbers = np.array([places[bare(spelling)] for spelling in spellings], dtype=np.int64)
         return [names[key] for key in keys], numbers[codes]
 
-    def ids(self) -> pd.Index:
+    def ids(self, mend: str = "") -> pd.Index:
         """Text that names each row once. Leading zeros count, and letter case does not."""
         self._refuse_blanks(self.blank)
         if is_one_word(self.text):
@@ -160,33 +187,39 @@ class Column:
             keys = pa.array(map(folded, self.text.to_pylist()), pa.large_string())
         if _may_repeat(keys) and (repeated := keys.to_pandas().duplicated().to_numpy()).any():
             earlier = self.table.rows[pc.index(keys, keys[int(repeated.argmax())]).as_py()]
-            self.refuse(repeated, f"is also in row {earlier}. Keep one row for each")
+            self.refuse(repeated, f"is also in row {earlier}. Keep one row for each{mend}")
         return pd.Index(self.text.to_pandas())
 
-    def numbers(self, blank: bool = False) -> Floats:
-        """Finite numbers, with yes and true as 1 and no and false as 0; NaN for a blank, if allowed."""
-        values, missing = self._numbers
+    def numbers(self, blank: bool = False, binary: bool | Bools | None = None) -> Floats:
+        """Finite numbers; NaN for a blank, if that is allowed.
+
+        Yes and no are 1 and 0 in the rows that are `binary`: by default all, if no cell is another number.
+        """
+        values, missing, words = self._numbers
         if (wrong := ~np.isfinite(values) & ~missing).any():
+            self.refuse(wrong & matches(self.text, "^="), NEVER_CALCULATED)
+        if binary is None:
+            binary = bool(words.any()) and bool(np.isin(values[np.isfinite(values)], (0, 1)).all())
+        pending = ". Leave the cell blank if there is no value yet" * blank
+        self.refuse(wrong, "is not a number" + ", or yes or no" * bool(np.any(binary)) + pending)
+        if words.any() and pd.api.types.infer_dtype(self._cells) != "boolean":
             self.refuse(
-                wrong & matches(self.text, "^="),
-                "is a formula with no saved result. Open the file in a spreadsheet, and save it again",
+                words & ~np.asarray(binary), f"is not a number: yes and no serve binary values only{pending}"
             )
-        self.refuse(
-            wrong,
-            "is not a number, or yes or no" + ". Leave the cell blank if there is no value yet" * blank,
-        )
         if not blank:
             self._refuse_blanks(missing)
         return values
 
     def is_numeric(self) -> bool:
         """Whether most filled cells are numbers, so that the rest are slips rather than categories."""
-        values, missing = self._numbers
-        spellings, codes = self._distinct
-        words = np.array([folded(spelling) in YES_NO for spelling in spellings], dtype=bool)[codes]
+        values, missing, words = self._numbers
+        if labels := self.table.labels.get(self.name):
+            words = words | np.isin(self._distinct[0], list(labels.codes))[self._distinct[1]]
         return bool(2 * (np.isfinite(values) & ~words).sum() > (~missing).sum())
 
-    def outcomes(self, values: Mapping[Any, float | None] | None = None) -> Floats:
+    def outcomes(
+        self, values: Mapping[Any, float | None] | None = None, binary: bool | Bools | None = None
+    ) -> Floats:
         """Numbers, or what `values` maps each cell to. A blank, or R's NA, is pending and becomes NaN."""
         if values is not None and not (
             isinstance(values, Mapping)
@@ -194,7 +227,7 @@ class Column:
         ):
             raise ValueError(f"values must map what the cells say to numbers or None, not {brief(values)}.")
         if not values:
-            return self.numbers(blank=True)
+            return self.numbers(True, binary)
         known, by_word = dict(values), {folded(word): value for word, value in values.items()}
         # A spreadsheet or a DataFrame may hold a yes as TRUE.
         for word, twin in (("yes", "true"), ("no", "false"), ("true", "yes"), ("false", "no")):
@@ -204,10 +237,14 @@ class Column:
         places = self.choices(list(known), "among the outcome's values", blank=True)
         return np.array([*known.values(), None], dtype=float)[places]
 
-    def flags(self) -> Bools:
-        """Yes or no, true or false, 1 or 0. A blank is no."""
-        values, missing = self._numbers
+    def flags(self, needed: Bools | None = None) -> Bools:
+        """Yes or no, true or false, 1 or 0. A blank is no, but is refused where a flag is `needed`."""
+        values, missing, _ = self._numbers
         self.refuse(~np.isin(values, (0, 1)) & ~missing, "is neither yes nor no. Write 1 or 0")
+        if needed is not None:
+            self.refuse(
+                missing & needed, "says neither yes nor no, though the row has an outcome. Write 1 or 0"
+            )
         return values == 1
 
     def dates(self, blank: bool = False) -> Any:
@@ -221,8 +258,13 @@ class Column:
     def times(self, blank: bool = False) -> Floats:
         """Numbers as they are, or dates as days since 1970: what puts rows in order."""
         if self._cells.dtype.kind in "biuf" or (self._cells.dtype.kind != "M" and self._mostly_digits()):
-            return self.numbers(blank)
-        return (self.dates(blank) - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
+            values = self.numbers(blank, binary=False)
+            top = Column(self.table, self.name, self._cells.iloc[:1000]).text
+            if (dates := numbered_dates(values, top, self.table.dates, self.refuse)) is None:
+                return values
+        else:
+            dates = self.dates(blank)
+        return (dates - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
 
     def _mostly_digits(self) -> bool:
         filled = self.text.take(np.flatnonzero(~self.blank)[:1000])
@@ -238,28 +280,46 @@ class Column:
         return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
 
     @cached_property
-    def _numbers(self) -> tuple[Floats, Bools]:
-        """The values, NaN where a cell holds none, and which cells are missing rather than wrong."""
-        if self._cells.dtype.kind in "biuf":
+    def _numbers(self) -> tuple[Floats, Bools, Bools]:
+        """The values, NaN where a cell holds none; which are missing, not wrong; which say yes or no."""
+        if (kind := self._cells.dtype.kind) in "biuf":
             values = self._cells.to_numpy(dtype=float, na_value=np.nan, copy=True)
-            return values, np.isnan(values)  # Arrow's NaN is not among its nulls.
+            missing = np.isnan(values)  # Arrow's NaN is not among its nulls.
+            return values, missing, ~missing & (kind == "b")
         missing = self.blank | pc.equal(self.text, "NA").to_numpy(zero_copy_only=False)
         table, text = self.table, without(self.text, missing)
-        if table.decimal != "," and not table.semicolons and (plain := plain_numbers(text)) is not None:
-            return plain, missing
+        points = table.decimal == "." or (
+            table.decimal is None
+            and (table.points or (_is_text(self._cells) and "." in _marks_shown(self.text[:1000])))
+        )
+        if points and (plain := plain_numbers(text)) is not None:
+            return plain, missing, np.zeros_like(missing)
         stored = self._stored_numbers()
         encoded = without(text, ~np.isnan(stored)).fill_null("").dictionary_encode()
         spellings, codes = encoded.dictionary, encoded.indices.to_numpy()
         values = self._spelled_numbers(spellings, codes)
-        unread = np.flatnonzero(np.isnan(values))
-        values[unread] = [YES_NO.get(folded(word), np.nan) for word in spellings.take(unread).to_pylist()]
-        return np.where(np.isnan(stored), values[codes], stored), missing
+        words = np.isnan(values)
+        values[words] = [YES_NO.get(folded(word), np.nan) for word in spellings.filter(words).to_pylist()]
+        words &= ~np.isnan(values)
+        if labels := table.labels.get(self.name):
+            coded = np.array(
+                [labels.codes[x] if x in labels.scale else np.nan for x in spellings.to_pylist()]
+            )
+            if not (np.abs(coded - values) > 0).any():  # Labels such as "0" and "1" may be coded 1 and 2.
+                values = np.where(np.isnan(values), coded, values)
+        return np.where(np.isnan(stored), values[codes], stored), missing, words[codes]
 
     def _stored_numbers(self) -> Floats:
         """The cells that a workbook or DataFrame holds as numbers, which have no spelling to doubt."""
         if _is_text(self._cells):
             return np.full(len(self._cells), np.nan)
-        return np.array([cell if isinstance(cell, numbers.Real) else np.nan for cell in self._cells], float)
+        return np.array(
+            [
+                x if isinstance(x, numbers.Real | Decimal) and type(x) is not bool else np.nan
+                for x in self._cells
+            ],
+            float,
+        )
 
     def _spelled_numbers(self, spellings: pa.Array, codes: Ints) -> Floats:
         if self.table.decimal:
@@ -268,7 +328,7 @@ class Column:
         if not marks and (doubtful := matches(spellings, TWO_WAYS)).any():
             typed = [self.table[name].text for name, cells in self.table.cells.items() if _is_text(cells)]
             marks = {mark for text in typed for mark in _marks_shown(text)}
-            if len(marks) != 1 and (self.table.semicolons or matches(spellings.filter(doubtful), ",").any()):
+            if len(marks) != 1 and (not self.table.points or matches(spellings.filter(doubtful), ",").any()):
                 self.refuse(
                     doubtful[codes],
                     'is ambiguous: its mark could set off decimals or thousands. Set decimal to "." or ","',
@@ -284,7 +344,7 @@ class Column:
 
 def typed(name: str, value: Any, decimal: str | None = None) -> Column:
     """One value that a user typed, to be read as a cell would be."""
-    return Table("", {name: pd.Series([value], dtype=object)}, [0], decimal)[name]
+    return Table("", {name: pd.Series([value], dtype=object)}, [0], decimal, points=True)[name]
 
 
 def _marks_shown(text: pa.Array) -> set[str]:
@@ -316,12 +376,6 @@ def _may_repeat(text: pa.Array) -> bool:
 
 def _is_text(cells: pd.Series) -> bool:
     return pd.api.types.infer_dtype(cells) == "string"
-
-
-def _written(cell: Any) -> str:
-    if isinstance(cell, float | np.floating) and float(cell).is_integer() and abs(float(cell)) < 2**53:
-        return str(int(cell))
-    return "" if pd.isna(cell) is True else str(cell)
 
 
 def _fault(test: Callable[[Ints], object], rows: Ints) -> str | None:

@@ -9,16 +9,18 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from dateutil import parser
 
-from bayesbandit.checks import Bools
-from bayesbandit.tables.spelling import folded, without
+from bayesbandit.checks import Bools, Floats
+from bayesbandit.tables.spelling import folded, matches, without
 
 ORDERS = {"day-first": (2, 1, 0), "month-first": (2, 0, 1), "year-first": (0, 1, 2)}
+_SETTLE = 'Write it like 2024-01-31, or set dates to "day-first", "month-first" or "year-first"'
 _DAY_AND_CLOCK = (
     r"(?i)^(?P<day>.*?)(?:(?:T|,?\s+|:)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?"
     r"\s*(?P<half>[ap]m)?\s*(?P<zone>Z|UTC|[+-]\d\d(?::?\d\d)?)?)?$"
 )
+_MONTHS = "january february march april may june july august september october november december"
+_WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday"
 
 
 def read_dates(text: pa.Array, order: str | None, refuse: Callable[[Bools, str], None]) -> Any:
@@ -57,10 +59,13 @@ def _days(text: pa.Array, filled: Bools, order: str | None, refuse: Callable[[Bo
             unread[unread.sum(axis=1).argmin()],
             "has day and month in another order than the other dates. Write them all like 2024-01-31",
         )
-    refuse(
-        (fitting != fitting[0]).any(axis=0)[codes] & filled,
-        'is an ambiguous date. Write it like 2024-01-31, or set dates to "day-first" or "month-first"',
-    )
+    # 05-Mar-24 is how spreadsheets write 5 March: it is in doubt only if year-first dates lie closer.
+    if len(fitting) == len(ORDERS) and not any(
+        re.search(r"\d ?[ ./-] ?\d\d? ?[ ./-] ?\d", x) for x in spellings
+    ):
+        spans = np.ptp(fitting[:, ~np.isnat(fitting[0])], axis=1) if filled.any() else [0]
+        fitting = fitting[:1] if spans[0] <= spans[-1] else fitting
+    refuse((fitting != fitting[0]).any(axis=0)[codes] & filled, f"is an ambiguous date. {_SETTLE}")
     # A spreadsheet in another locale converts the dates that it can read with day and month swapped,
     # and leaves the others as text.
     converted = np.array([bool(re.match(r"\d{4}-", day)) for day in spellings])
@@ -77,25 +82,89 @@ def _days(text: pa.Array, filled: Bools, order: str | None, refuse: Callable[[Bo
 
 
 def _day(text: str, order: str) -> date | None:
+    """Three fields, of which the month may be a word, and perhaps a weekday, which must be right."""
+    if len(text) > 60 or not re.fullmatch(r"[a-z\d ,./()'-]+", text, re.ASCII):
+        return None
+    fields = re.findall(r"\d+|[a-z]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b|\bof\b", " ", text))
+    weekdays = {field: number for field in fields if (number := _named(field, _WEEKDAYS))}
+    fields = [field for field in fields if field not in weekdays]
+    if len(fields) != 3:
+        return None
+    if fields[0].isalpha():
+        order = "month-first"
+    elif len(fields[0]) == 4:
+        order = "year-first"
+    elif fields[1].isalpha() and (order == "month-first" or len(fields[0]) == 1 or len(fields[2]) == 4):
+        order = "day-first"
+    year, month, day = (fields[i] for i in ORDERS[order])
+    # Whoever starts with a year of two digits pads the month and the day.
+    short = len(year) == 2 and (order != "year-first" or month.isalpha() or len(month + day) == 4)
+    if len(day) > 2 or not (short or len(year) == 4):
+        return None
     try:
-        if not (found := re.fullmatch(r"(\d{1,4}) ?[./-] ?(\d\d?) ?[./-] ?(\d{1,4})\.?", text)):
-            return _worded_day(text) if len(text) < 60 and re.search("[a-z]{3}", text) else None
-        fields = found.groups()
-        year, month, day = (fields[i] for i in ORDERS["year-first" if len(fields[0]) == 4 else order])
-        if len(year) == 2 and (order != "year-first" or len(month + day) == 4):
-            return date(datetime.strptime(year, "%y").year, int(month), int(day))
-        return date(int(year), int(month), int(day)) if len(year) == 4 else None
+        full = datetime.strptime(year, "%y").year if short else int(year)
+        found = date(full, _named(month, _MONTHS) or int(month), int(day))
     except (ValueError, OverflowError):
         return None
+    return found if set(weekdays.values()) <= {found.isoweekday()} else None
 
 
-def _worded_day(text: str) -> date | None:
-    # Two defaults give the same date only if the text leaves nothing out.
-    first, second = (
-        parser.parse(text, default=datetime(year, part, part), dayfirst=True, ignoretz=True)
-        for year, part in ((2000, 1), (2004, 3))
+def _named(word: str, names: str) -> int:
+    """The place from 1 of the name that starts with these three letters or more; 0 if none does."""
+    return next((i for i, name in enumerate(names.split(), 1) if len(word) > 2 and name.startswith(word)), 0)
+
+
+def numbered_dates(
+    values: Floats, top: pa.Array, order: str | None, refuse: Callable[[Bools, str], None]
+) -> Any:
+    """The dates that numbers such as 28122023 stand for; None if they put rows in order as they are.
+
+    `top` has the first of them as they are written.
+    """
+    filled = ~np.isnan(values)
+    given = values[filled]
+    if not len(given) or order == "year-first":
+        return None
+    padded = matches(top, r"^0\d")  # Rather than a count of days, which has five digits too.
+    for digits in (4, 2):
+        first, second, year = given // 10 ** (digits + 2), given // 10**digits % 100, given % 10**digits
+        fits = (given == np.rint(given)) & _may_be_day(first, second)
+        if digits == 4:
+            sure = 2 * (fits & _may_be_year(year)).sum() > len(given)
+        elif (sure := fits.all() and (first.max() > 9 or padded.any())) and order is None:
+            keys = ((year * 100 + second) * 100 + first, (year * 100 + first) * 100 + second)
+            refuse(filled & any(_reorders(given, key) for key in keys), f"may be a date. {_SETTLE}")
+            return None
+        if sure:
+            spelled = (f"{x:0{digits + 4}.0f}" for x in values)
+            dates = [
+                f"{x[:2]}.{x[2:4]}.{x[4:]}" * bool(known) for x, known in zip(spelled, filled, strict=True)
+            ]
+            return read_dates(pa.array(dates, pa.large_string()), order, refuse)
+    # With no day, as 12.2023 and 122023; with a time of day; or with no year, as 03.01.
+    doubtful = matches(top, r"^0\d[.,]\d\d\.?$").any()
+    for whole in (np.round(given * 1e4, 6), given, given // 1e4, given // 1e6):
+        start, year = whole // 1e4, whole % 1e4
+        if ((whole == np.rint(whole)) & _may_be_year(year)).all():
+            dated = (((start >= 1) & (start <= 12)) | _may_be_day(start // 100, start % 100)).all()
+            doubtful |= dated and (_reorders(given, year * 1e4 + start) or start.max() > 12)
+    refuse(
+        filled & doubtful, "may be a date, which would not sort as this number does. Write it like 2024-01-31"
     )
-    return first.date() if first == second and first.time() == datetime.min.time() else None
+    return None
+
+
+def _may_be_day(first: Floats, second: Floats) -> Bools:
+    least = np.minimum(first, second)
+    return (least >= 1) & (least <= 12) & (np.maximum(first, second) <= 31)
+
+
+def _may_be_year(year: Floats) -> Bools:
+    return (year >= 1950) & (year < 2100)
+
+
+def _reorders(values: Floats, keys: Floats) -> bool:
+    return bool((np.diff(keys[np.argsort(values)]) < 0).any())
 
 
 def _clocks(parts: pa.StructArray, filled: Bools, refuse: Callable[[Bools, str], None]) -> Any:

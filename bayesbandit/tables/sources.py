@@ -1,13 +1,10 @@
-"""Finding the table in a text file, a workbook, a Parquet file or a DataFrame."""
+"""Opening a text file, a workbook, a Parquet, SAS or Stata file or a DataFrame as a table."""
 
 import csv
 import io
 import os
 import re
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -21,12 +18,14 @@ import pyarrow.csv as arrow_csv
 from bayesbandit.checks import brief, suggestion
 from bayesbandit.tables.columns import Table
 from bayesbandit.tables.dates import ORDERS
-from bayesbandit.tables.spelling import folded, positions
+from bayesbandit.tables.layout import MOST_TITLE_ROWS, Wanted, below, from_frame, reading
+from bayesbandit.tables.spelling import folded
+from bayesbandit.tables.statistical import from_stata, read_sas7bdat, read_transport
+from bayesbandit.tables.workbooks import from_workbook
 
-MOST_TITLE_ROWS = 100
-MOST_SHEET_CELLS = 50_000_000
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _END = "end"  # Fills a row put after a file's own, which a quote that never closes would swallow.
+_UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".sav", ".rds", ".zip", ".gz")
 
 
 def read_table(
@@ -34,146 +33,73 @@ def read_table(
     needed: Sequence[Any],
     optional: Sequence[Any] = (),
     *,
+    aliases: Mapping[Any, str] | None = None,
     others: bool = False,
+    ignore: Sequence[Any] | None = None,
     decimal: str | None = None,
     dates: str | None = None,
     sheet: str | None = None,
 ) -> Table:
     """The columns `needed` and those of `optional` that are there, without the empty rows.
 
-    `source` is a DataFrame or the path of a CSV, TSV, xlsx or Parquet file. `others` keeps the remaining
-    named columns too. `decimal`, `dates` and `sheet` settle what a file leaves ambiguous.
+    `source` is a DataFrame or the path of a data file. A needed column that is absent may go by its name in
+    `aliases`. The remaining named columns, but for those to `ignore`, are the table's `rest`, or with
+    `others` are kept too. `decimal`, `dates` and `sheet` settle what a file leaves ambiguous.
     """
     if decimal not in (None, ".", ","):
         raise ValueError(f'decimal must be "." or ",", not {decimal!r}.')
     if dates not in (None, *ORDERS):
         raise ValueError(f"dates cannot be {dates!r}. {suggestion(dates, ORDERS)}")
-    wanted = _Wanted(list(needed), list(optional), others)
+    if not isinstance(ignore, str | list | tuple | set | None):
+        raise ValueError(f"ignore must list columns, not {brief(ignore)}.")
+    ignored = set(map(folded, [ignore] if isinstance(ignore, str) else ignore or ()))
+    wanted = Wanted(list(dict.fromkeys(needed)), list(optional), aliases or {}, others, ignored)
     if isinstance(source, pd.DataFrame):
-        table = _from_frame("The table", source, wanted, source.index)
-    elif not isinstance(source, str | os.PathLike):
-        raise ValueError(f"A table must be a DataFrame or the path of a file, not {brief(source)}.")
+        table = from_frame("The table", source, wanted, source.index)
+    elif isinstance(source, str | os.PathLike):
+        table = _from_file(Path(source).expanduser(), wanted, sheet)
     else:
-        path = Path(source).expanduser()
-        suffix = path.suffix.lower()
-        if suffix in (
-            ".xls",
-            ".xlsb",
-            ".ods",
-            ".numbers",
-            ".sav",
-            ".dta",
-            ".sas7bdat",
-            ".rds",
-            ".zip",
-            ".gz",
-        ):
-            raise ValueError(f"{path.name} is a {suffix} file. Save it as CSV, xlsx or Parquet.")
-        if suffix in (".xlsx", ".xlsm"):
-            table = _from_workbook(path, wanted, sheet)
-        elif suffix in (".parquet", ".pq"):
-            with _reading(path, "a Parquet file"):
-                frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
-            table = _from_frame(path.name, frame, wanted, np.arange(1, len(frame) + 1))
-        else:
-            table = _from_text(path, wanted)
+        raise ValueError(f"A table must be a DataFrame or the path of a file, not {brief(source)}.")
     table.decimal, table.dates = decimal, dates
     return table
 
 
-@dataclass
-class _Wanted:
-    needed: list[Any]
-    optional: list[Any]
-    others: bool
-
-    def fit(self, row: Sequence[Any]) -> tuple[int, int]:
-        """How much a row looks like the header: by the needed names in it, then by its filled cells."""
-        names = {folded(cell) for cell in row if cell is not None} - {""}
-        return sum(folded(name) in names for name in self.needed), len(names)
-
-    def header(self, rows: Sequence[Sequence[Any]]) -> int:
-        """The first row with every needed name, or else the one that comes nearest."""
-        fits = [self.fit(row) for row in rows]
-        # A line such as "Outcome:, death" in the notes above a table is narrower than the table.
-        widest = max((width for found, width in fits if found == len(self.needed)), default=None)
-        return fits.index(max(fits) if widest is None else (len(self.needed), widest))
-
-    def columns(self, table: str, header: Sequence[Any]) -> dict[Any, int]:
-        names = ["" if cell is None else str(cell).strip() for cell in header]
-        if not any(names):
-            raise ValueError(f"{table} is empty. It needs a row of column names, and the data below it.")
-        asked, places = [*self.needed, *self.optional], {}
-        for name, found in zip(asked, positions([str(name) for name in asked], names), strict=True):
-            if len(found) > 1:
-                raise ValueError(f"{table} has {len(found)} columns called {name!r}. Rename all but one.")
-            if found:
-                places[name] = found[0]
-            elif name in self.needed:
-                raise ValueError(f"{table} has no column {name!r}. {suggestion(name, filter(None, names))}")
-        taken = set(places.values())
-        for place, name in enumerate(names if self.others else []):
-            if name and place not in taken and places.setdefault(name, place) != place:
-                raise ValueError(f"{table} has two columns called {name!r}. Rename one.")
-        return places
+def _from_file(path: Path, wanted: Wanted, sheet: str | None) -> Table:
+    match path.suffix.lower():
+        case suffix if suffix in _UNREAD:
+            raise ValueError(f"{path.name} is a {suffix} file. Save it as CSV, xlsx or Parquet.")
+        case ".xlsx" | ".xlsm":
+            return from_workbook(path, wanted, sheet)
+        case ".dta":
+            return from_stata(path, wanted)
+        case ".xpt" | ".xport":
+            frame = read_transport(path)
+        case ".sas7bdat":
+            frame = read_sas7bdat(path)
+        case ".parquet" | ".pq":
+            with reading(path, "a Parquet file"):
+                frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
+        case _:
+            return _from_text(path, wanted)
+    return from_frame(path.name, frame, wanted, np.arange(1, len(frame) + 1))
 
 
-@contextmanager
-def _reading(path: Path, kind: str) -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError:
-        raise ValueError(f"There is no file {path}.") from None
-    except UnicodeDecodeError as error:
-        lines = error.object[: error.end].splitlines()
-        near = (lines[-1][-20:] + error.object[error.end :][:10]).splitlines()[0].decode(errors="replace")
-        raise ValueError(
-            f"{path.name} is not UTF-8 text: row {len(lines)} has {near!r}, in another encoding such as "
-            'UTF-16 or cp1252. Save it as "CSV UTF-8" or as xlsx.'
-        ) from None
-    except Exception as error:  # Each format's library has errors of its own for a damaged file.
-        raise ValueError(f"Cannot read {path} as {kind}: {error}") from None
-
-
-def _from_frame(name: str, frame: pd.DataFrame, wanted: _Wanted, rows: Any) -> Table:
-    labels = {folded(label) for label in frame.columns}
-    if levels := [level for level in frame.index.names if level is not None and folded(level) not in labels]:
-        frame = frame.reset_index(levels)
-    header = list(frame.columns)
-    if wanted.fit(header)[0] < len(wanted.needed):  # pandas may have taken a title for the header.
-        top = [header, *frame.head(MOST_TITLE_ROWS).astype(object).to_numpy(na_value=None).tolist()]
-        at = wanted.header(top)
-        if wanted.fit(top[at])[0] == len(wanted.needed):
-            header, frame, rows = top[at], frame.iloc[at:], rows[at:]
-    return _table(name, frame, wanted.columns(name, header), rows)
-
-
-def _table(name: str, frame: pd.DataFrame, places: dict[Any, int], rows: Any) -> Table:
-    """The columns at `places`, without the rows that are empty in all of the frame's columns."""
-    empty = np.arange(len(frame))
-    for place in dict.fromkeys([*places.values(), *range(frame.shape[1])]):
-        if len(empty):
-            cells = frame.iloc[:, place] if len(empty) == len(frame) else frame.iloc[empty, place]
-            empty = empty[Table(name, {place: cells}, empty)[place].blank]
-    table = Table(name, {label: frame.iloc[:, place] for label, place in places.items()}, rows)
-    return table.take(np.delete(np.arange(len(frame)), empty)) if len(empty) else table
-
-
-def _from_text(path: Path, wanted: _Wanted) -> Table:
-    with _reading(path, "a table of text"):
+def _from_text(path: Path, wanted: Wanted) -> Table:
+    with reading(path, "a table of text"):
         text = path.read_bytes().decode("utf-8-sig")
         top, options = [line[0] for line in islice(_LINE.finditer(text), MOST_TITLE_ROWS)], []
         for separator in ",;\t|":
             reader = csv.reader(top or [""], delimiter=separator, skipinitialspace=True)
             records, ends = zip(*((record, reader.line_num) for record in reader), strict=True)
             at = wanted.header(records)
-            options.append((wanted.fit(records[at]), separator, at, records[at], ends[at]))
-        _, separator, at, header, lines = max(options, key=lambda option: option[0])
+            options.append((wanted.fit(records[at]), separator, at, records[: at + 1], ends[at]))
+        _, separator, at, above, lines = max(options, key=lambda option: option[0])
+        header = above[-1]
         body = f"{text[sum(map(len, top[:lines])) :]}\n{separator.join([_END] * len(header))}".encode()
-    places = wanted.columns(path.name, header)
+    wanted.columns(path.name, header)  # Under a wrong header, the rows' faults would mislead.
     frame = _cells(path, body, separator, len(header), at + 2)
-    table = _table(path.name, frame, places, at + 2 + np.arange(len(frame)))
-    table.semicolons = separator == ";"
+    table = below(path.name, above, frame, wanted, at + 2 + np.arange(len(frame)))
+    table.points = separator == "," and len(header) > 1
     return table
 
 
@@ -185,7 +111,7 @@ def _cells(path: Path, body: bytes, separator: str, width: int, first_row: int) 
         uneven[row.number - 1] = row.text
         return "skip"
 
-    with _reading(path, "a table of text"):
+    with reading(path, "a table of text"):
         cells = arrow_csv.read_csv(
             pa.py_buffer(body),
             arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=2**24),
@@ -206,7 +132,7 @@ def _cells(path: Path, body: bytes, separator: str, width: int, first_row: int) 
         unquoted = [pc.replace_substring_regex(column, '^ +"([^"]*)" *$', r"\1") for column in cells.columns]
         cells = pa.table(unquoted, names)
     if uneven:
-        with _reading(path, "a table of text"):
+        with reading(path, "a table of text"):
             rows = [
                 next(csv.reader([text], delimiter=separator, skipinitialspace=True))
                 for text in uneven.values()
@@ -244,66 +170,3 @@ def _refuse_stray_quote(path: Path, body: bytes, separator: str, first_row: int)
                     f"{path.name}, row {row} opens a quote that runs on into later rows. Close or remove it."
                 ) from None
         row += 1
-
-
-def _from_workbook(path: Path, wanted: _Wanted, sheet: str | None) -> Table:
-    with closing(_workbook(path, data_only=True)) as book:
-        pages = [page for page in book.worksheets if sheet is None or folded(page.title) == folded(sheet)]
-        if not pages:
-            raise ValueError(f"{path.name} has no sheet {sheet!r}. {suggestion(sheet, book.sheetnames)}")
-        with _reading(path, "an xlsx workbook"):
-            tops = [list(islice(_sheet_rows(page), MOST_TITLE_ROWS)) or [[]] for page in pages]
-        starts = [wanted.header(top) for top in tops]
-        fits = [wanted.fit(top[at]) for top, at in zip(tops, starts, strict=True)]
-        fitting = [page.title for page, fit in zip(pages, fits, strict=True) if fit[0] == len(wanted.needed)]
-        if len(fitting) > 1:
-            raise ValueError(f"{path.name} has these columns on the sheets {fitting}. Set sheet to one.")
-        best = fits.index(max(fits))
-        name, at = f"{path.name}, sheet {pages[best].title!r}", starts[best]
-        places, width = wanted.columns(name, tops[best][at]), len(tops[best][at])
-        with _reading(path, "an xlsx workbook"), warnings.catch_warnings(action="ignore"):
-            valueless: set[tuple[int, int]] = set()
-            filled = {
-                number: (row + [None] * width)[:width]
-                for number, row in enumerate(_sheet_rows(pages[best], valueless), 1)
-                if number > at + 1 and any(cell is not None for cell in row)
-            }
-    # A formula that was never calculated is no blank. Programs also save a name such as "=A" that way.
-    if valueless := {(row, place) for row, place in valueless if row > at + 1 and place in places.values()}:
-        with closing(_workbook(path, data_only=False)) as book, _reading(path, "an xlsx workbook"):
-            for number, row in enumerate(_sheet_rows(book[pages[best].title]), 1):
-                for place, formula in enumerate(row):
-                    if formula is not None and (number, place) in valueless:
-                        filled.setdefault(number, [None] * width)[place] = getattr(formula, "text", formula)
-        filled = dict(sorted(filled.items()))
-    frame = pd.DataFrame(list(filled.values()), columns=range(width), dtype=object)
-    return _table(name, frame, places, np.array(list(filled), dtype=np.int64))
-
-
-def _workbook(path: Path, data_only: bool) -> Any:
-    import openpyxl  # Slow to import, and most tables are text.
-
-    # Not through pandas, which reads an error such as #REF! as a blank and drops an id's leading zeros.
-    with _reading(path, "an xlsx workbook"), warnings.catch_warnings(action="ignore"):
-        return openpyxl.load_workbook(path, read_only=True, data_only=data_only)
-
-
-def _sheet_rows(page: Any, valueless: set[tuple[int, int]] | None = None) -> Iterator[list[Any]]:
-    """`valueless` gets the row and place of each cell that is in the file with no value, not even ""."""
-    page.reset_dimensions()  # Some programs state a wrong size, which would hide rows.
-    seen = 0
-    for row in page.iter_rows():
-        if (seen := seen + len(row) + 1) > MOST_SHEET_CELLS:
-            raise ValueError(f"it has more than {MOST_SHEET_CELLS:,} cells. Save it as CSV or Parquet.")
-        if valueless is not None:
-            valueless.update(
-                (cell.row, place)
-                for place, cell in enumerate(row)
-                if cell.value is None and cell.data_type == "n" and hasattr(cell, "row")
-            )
-        yield [
-            str(cell.value).zfill(len(cell.number_format))
-            if type(cell.value) is int and re.fullmatch("00+", cell.number_format)
-            else cell.value
-            for cell in row
-        ]

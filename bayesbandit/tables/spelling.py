@@ -3,9 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -20,6 +22,17 @@ TWO_WAYS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 def folded(name: Any) -> str:
     """What is left of a name when letter case, stray spaces and Unicode's look-alikes are ignored."""
     return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+
+
+def written(cell: Any) -> str:
+    """A cell of any type as text; a blank is empty."""
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    if isinstance(cell, Decimal):
+        return "" if cell.is_nan() else f"{cell.normalize():f}"
+    if isinstance(cell, float | np.floating) and float(cell).is_integer() and abs(float(cell)) < 2**53:
+        return str(int(cell))
+    return "" if pd.isna(cell) is True else str(cell)
 
 
 def bare(name: Any) -> str:

@@ -248,10 +248,10 @@ def test_a_number_is_read_rightly_or_refused(values, marks, places):
 
 
 def test_a_formula_with_no_saved_result_is_not_a_blank(tmp_path):
-    rows = [["arm", "outcome"], ["=cmd", 1], ["=cmd", "=B2*1"], ["b", None]]
+    rows = [["arm", "outcome"], ["=cmd", 1], ["=cmd", "=2*1"], ["b", None]]
     table = read_table(workbook(tmp_path / "a.xlsx", data=rows), ["arm", "outcome"])
     assert table["arm"].choices(["b", "=cmd"]).tolist() == [1, 1, 0]
-    with pytest.raises(ValueError, match=r"row 3: '=B2\*1' .* formula with no saved result"):
+    with pytest.raises(ValueError, match=r"row 3: '=2\*1' .* formula with no saved result"):
         table["outcome"].outcomes()
 
 

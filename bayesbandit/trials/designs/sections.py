@@ -345,12 +345,15 @@ class Data(Section):
     values: _Spellings | None = None
     """A map from the outcome's spellings to numbers, or to "lost" or "pending"."""
     id: f.Text | None = None
-    """A column in which each patient may appear once."""
+    """A column in which each patient may appear once. By default any with a name such as id or subject."""
     enrolled: f.Text | None = None
     """A date or number that puts patients in order; by default the rows' order."""
     covariates: Annotated[Any, PlainValidator(_columns)] = None
     """A column for each feature, as a list or `{ feature = "column" }`; by default the features' names. It is
     refused if the model has no features."""
+    event: f.Text | None = None
+    """Yes where the outcome is the time of an event, and no where it is censored. By default a column called
+    event, if there is one and the times are exponential or Weibull."""
     censored: f.Text | None = None
     """Yes where the outcome is a time at which the event had not yet happened. By default a column called
     censored, if there is one and the outcome is not binary or ordinal."""
@@ -359,6 +362,8 @@ class Data(Section):
     one."""
     probability: f.Text | None = None
     """The chance that the patient had of the arm given, for weighted estimates."""
+    ignore: f.Texts | None = None
+    """Columns that are no id, count or flag of events, though they look like one, such as a body's weight."""
     decimal: f.Text | None = None
     """ "." or ",", where the file leaves that ambiguous."""
     dates: f.Text | None = None

@@ -9,8 +9,9 @@ import numpy as np
 from bayesbandit.beliefs import Feedback, build_belief
 from bayesbandit.checks import Bools, Ints
 from bayesbandit.kernels.random import Random
-from bayesbandit.running.tabular import Rewards
+from bayesbandit.running.tabular import Rewards, read_outcomes
 from bayesbandit.tables import Column, folded, read_table
+from bayesbandit.tables.order import is_sorted
 from bayesbandit.trials.decisions.evidence import Evidence, Knowledge
 from bayesbandit.trials.decisions.ledger import Ledger
 from bayesbandit.trials.decisions.rules import Rules
@@ -70,36 +71,39 @@ def read_records(rules: Rules, source: Any) -> Records:
     design, data = rules.design, rules.design.data
     covariates = covariate_columns(rules)
     strata = (design.allocation.strata or []) if design.inference.rerandomisations else []
-    named = [data.arm, data.outcome, data.id, data.enrolled, data.censored, data.lost, data.probability]
-    needed = list(dict.fromkeys(filter(None, [*named, *covariates.values(), *strata])))
-    censored, lost = (getattr(data, role) or unclaimed(role, needed) for role in ("censored", "lost"))
-    # Beside a yes or no, "censored" merely means that the event was not seen.
-    optional = [lost] if rules.kind in ("binary", "binomial", "ordinal") else [lost, censored]
+    roles = {role: name for role in ("id", "event", "censored") if (name := getattr(data, role))}
+    named = [data.arm, data.outcome, data.enrolled, data.lost, data.probability, *roles.values()]
+    needed = list(filter(None, [*named, *covariates.values(), *strata]))
+    lost = data.lost or unclaimed("lost", needed)
     table = read_table(
         source,
         needed,
-        [name for name in optional if name not in needed],
+        [lost],
+        ignore=[*(data.ignore or ()), *(design.allocation.strata or ())],
         decimal=data.decimal,
         dates=data.dates,
         sheet=data.sheet,
     )
     if not len(table):
         raise ValueError(f"{table.name} has no patients. Give a row for each, with the arm and the outcome.")
-    if data.id:
-        table[data.id].ids()
     entry = table[data.enrolled].times() if data.enrolled else np.arange(float(len(table)))
     ledger = Ledger.blank(
         entry[None], {name: table[column].numbers()[None] for name, column in covariates.items()}
     )
-    ledger.arm[0], ledger.outcome[0] = (
-        table[data.arm].choices(design.arms),
-        table[data.outcome].outcomes(data.numbers),
+    arms = ledger.arm[0] = table[data.arm].choices(design.arms)
+    if rules.kind in ("binary", "binomial", "ordinal"):  # There "censored" merely means that none was seen.
+        roles.setdefault("censored", None)
+    ledger.outcome[0], ledger.censored[0], _ = read_outcomes(
+        table, roles | {"reward": data.outcome}, data.numbers, rules.arms, arms
     )
     missing = np.isnan(ledger.outcome[0])
-    if censored in table:
-        ledger.censored[0] = table[censored].flags() & ~missing
+    if not data.enrolled and (use := _use_of_order(rules)) and is_sorted(arms):
+        raise ValueError(
+            f"{table.name} is sorted by arm, but {use} needs the order of enrolment. Name the column of "
+            "dates or numbers that gives it in data.enrolled."
+        )
     if data.probability:
-        ledger.chance[0] = chances = table[data.probability].numbers()
+        ledger.chance[0] = chances = table[data.probability].numbers(binary=False)
         table[data.probability].refuse(
             (chances <= 0) | (chances > 1), "is not a chance above 0 and at most 1"
         )
@@ -107,6 +111,12 @@ def read_records(rules: Rules, source: Any) -> Records:
         codes = np.column_stack([table[name].categories()[1] for name in strata])
         ledger.strata = np.unique(codes, axis=0, return_inverse=True)[1].reshape(1, -1)
     gone = says_lost(data, table[data.outcome]) | (table[lost].flags() if lost in table else False)
+    if rules.kind == "time" and lost in table and not (data.event or data.censored or ledger.censored.any()):
+        table[lost].refuse(
+            table[lost].flags() & ~missing,
+            "marks a patient as lost who has a time, which would count as an event. Name the column of flags "
+            "in data.event or data.censored",
+        )
     records = Records(table.name, ledger, missing & gone)
     rewards = Rewards(records.feedback(rules, np.arange(len(table))), ~missing, table[data.outcome])
     order = np.argsort(entry, kind="stable")
@@ -118,6 +128,17 @@ def read_records(rules: Rules, source: Any) -> Records:
         planned = np.searchsorted(looks.planned, np.arange(len(table)), side="right")
         records.ledger.period[0] = np.maximum(records.ledger.period[0], planned)
     return records
+
+
+def _use_of_order(rules: Rules) -> str | None:
+    """The setting, if any, whose result depends on who came before whom."""
+    design = rules.design
+    uses = {
+        "model.time": design.model.time,
+        "platform.controls": design.platform and design.platform.controls == "concurrent",
+        "inference.rerandomisations": design.inference.rerandomisations,
+    }
+    return next((key for key, used in uses.items() if used), None)
 
 
 def unclaimed(role: str, taken: Iterable[str | None]) -> str:

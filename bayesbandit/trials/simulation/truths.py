@@ -186,6 +186,7 @@ class Resampled(Truth):
     """From the patients of an earlier study, drawn with replacement. A blank outcome is a lost one."""
 
     def __init__(self, design: Design, arms: Arms, scenario: Scenario) -> None:
+        from bayesbandit.running.tabular import read_outcomes
         from bayesbandit.tables import folded, read_table
 
         super().__init__(design, arms, scenario)
@@ -193,10 +194,13 @@ class Resampled(Truth):
         assert plan is not None
         try:
             table = read_table(
-                design.folder / plan.file, [c for c in (plan.outcome, plan.arm, plan.delay) if c]
+                design.folder / plan.file, [c for c in (plan.arm, plan.outcome, plan.delay) if c]
             )
-            self.values = table[plan.outcome].outcomes(plan.values)
-            self.delays = table[plan.delay].numbers(blank=True) if plan.delay else None
+            self.values, censored, _ = read_outcomes(table, {"reward": plan.outcome}, plan.values, arms, None)
+            table[plan.outcome].refuse(
+                censored, "is censored, and would be drawn as an event. State the scenario's means instead"
+            )
+            self.delays = table[plan.delay].numbers(blank=True, binary=False) if plan.delay else None
             labels, codes = table[plan.arm].categories() if plan.arm else ([], np.zeros(len(table)))
             if plan.delay and self.delays is not None:
                 table[plan.delay].refuse(self.delays < 0, "is a negative delay")

@@ -1,0 +1,139 @@
+"""Columns that change what a row means: its id, its count, and whether its time is that of an event.
+
+One that was not asked for is found by its name. It is read where the name leaves no doubt, and otherwise
+refused, unless passing it over would change nothing.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bayesbandit.checks import Bools, Floats
+from bayesbandit.tables.columns import Column, Table
+from bayesbandit.tables.spelling import YES_NO, bare, folded, matches
+
+type Roles = Mapping[str, Any]
+"""The name of the column that the user gave for a role, or None for "there is none"."""
+type Scale = Literal["levels", "measurement", "positive", "time"]
+
+# These match a name with all but its letters and digits removed.
+_PERSON = "patient|pat|pt|subject|subj|participant|person|record|case|decision"
+_ID = (
+    r"(unique|u)?(id|pid|mrn|patient|subject|subj|participant"
+    rf"|({_PERSON})(id|no|nr|num|number|code)|id({_PERSON}))"
+)
+_UNITS = "patients|subjects|participants|people|trials|attempts|impressions|visitors|users|pulls|observations"
+_COUNTED = f"{_UNITS}|obs|rows|cases|samples|sessions|visits|views|total"
+_COUNT = (
+    rf"n|num|(row|patient|subject|trial|user)?counts?|cnt|freq|frequency|total|{_UNITS}|denominator|samplesize"
+    rf"|(n|no|num|number|total|count)(of)?({_COUNTED})|(f|p|freq|frequency|case|sample|sampling)?(weights?|wt|wgt)"
+    r"|exposure|offset|(person|patient)(time|years|months|days)|repeats|multiplicity"
+)
+_CENSORED = r"\w*(censor\w*|cnsr)|cens"
+_EVENT = r"(is|had|has)?(events?|evt)(observed|occurred|flag|ind|indicator)?|status|observed|delta|uncensored"
+_ENDPOINT = r"\w*(event|status|stat)|d|(is)?(died|dead|death|alive)|fail(ed|ure)?|relapsed?|progress(ed|ion)"
+_NUMBER = r"[+-]?[\d.,' ]*\d(e[+-]?\d+)?|=.*"
+
+
+def unasked(table: Table, pattern: str) -> list[Column]:
+    """The filled columns of the table's `rest` whose name fits."""
+    named = (pair for pair in table.rest if re.fullmatch(pattern, re.sub(r"[\W_]", "", folded(pair[0]))))
+    columns = (Column(table, name, cells) for name, cells in named)
+    return [column for column in columns if not column.blank.all()]
+
+
+def checked_ids(table: Table, roles: Roles) -> Column | None:
+    """The column of ids, in which none is repeated. Of several, one of patients goes before one of rows."""
+    if "id" in roles:
+        if roles["id"] is None:
+            return None
+        table[roles["id"]].ids()
+        return table[roles["id"]]
+    columns = unasked(table, _ID)
+    for column in columns:
+        column.ids(f". If the column is no id, {_ignoring(column)}")
+    return max(columns, key=lambda column: folded(column.name) != "id", default=None)
+
+
+def refuse_counts(table: Table, known: Bools, trials: Floats | None = None) -> None:
+    """Each of the `known` rows is one outcome, of so many `trials` where the model is binomial."""
+    for column in unasked(table, _COUNT):
+        spellings, codes = _spellings(column)
+        counts = np.array([_count(spelling) for spelling in spellings])[codes]
+        ordinary = counts == (1 if trials is None else trials)
+        if trials is not None and (counts[known] == 1).all() and not re.search("(?i)^n$|trial", column.name):
+            continue
+        column.refuse(
+            known & ~np.isnan(counts) & ~ordinary,
+            "may count or weigh its row, but every row is read as one outcome. Give a row for each outcome. "
+            f"If the column means something else, {_ignoring(column)}",
+        )
+
+
+def censored_rows(table: Table, roles: Roles, known: Bools, scale: Scale) -> Bools:
+    """Which of the `known` outcomes are times at which the event had not yet happened."""
+    columns = {role: table[roles[role]] for role in ("censored", "event") if roles.get(role) is not None}
+    for role, plain in (("censored", True), ("event", scale == "time" and not columns)):
+        if plain and role not in roles and (found := unasked(table, role)):
+            columns[role] = found[0]
+    readings = [
+        known & (~column.flags(known) if role == "event" else column.flags())
+        for role, column in columns.items()
+    ]
+    if not readings:
+        if scale != "levels" and "event" not in roles:
+            _refuse_indicators(table, roles, known, scale)
+        return np.zeros_like(known)
+    for column in columns.values():
+        others = " and ".join(repr(other.name) for other in columns.values() if other is not column)
+        column.refuse(
+            readings[0] != readings[-1], f"disagrees with column {others} on whether there was an event"
+        )
+        if column.name in table.labels:
+            said = known & matches(column.text, "(?i)^censor")
+            column.refuse(said & ~readings[0], "has the code of an event. Swap event and censored")
+    return readings[0]
+
+
+def _refuse_indicators(table: Table, roles: Roles, known: Bools, scale: Scale) -> None:
+    """Beside a time, any column of flags may be the one; beside a measurement, only flags so named."""
+    negative = unasked(table, _CENSORED)
+    positive = unasked(table, _EVENT if scale == "measurement" else f"{_EVENT}|{_ENDPOINT}")
+    ids = [column.name for column in unasked(table, _ID)]
+    for column in [*negative, *positive, *(unasked(table, ".*") if scale == "time" else ())]:
+        spellings, codes = _spellings(column)
+        said = {spellings[code] for code in np.unique(codes[known])}
+        flags = {YES_NO.get(word, {"0": 0, "1": 1}.get(word, word)) for word in said}
+        if column.name in (other.name for other in positive):
+            coded = flags - {""} <= {0, 1, "2"} or any("censor" in word for word in said)
+            doubtful = flags != {1} and (coded or (scale != "measurement" and len(flags) > 1))
+        elif column.name in (other.name for other in negative):
+            doubtful = "censored" not in roles and not flags <= {0, ""}
+        else:
+            doubtful = flags - {""} == {0, 1} and column.name not in ids
+        if doubtful and said - {""}:
+            raise ValueError(
+                f"{table.name}: column {column.name!r} may say which outcomes are censored times. Name it as "
+                "the column of event if its yes marks an event, or of censored if its yes marks none. If it "
+                f"does neither, {_ignoring(column)}."
+            )
+
+
+def _spellings(column: Column) -> tuple[list[str], Any]:
+    encoded: pa.DictionaryArray = pc.dictionary_encode(column.text)
+    return [bare(spelling) for spelling in encoded.dictionary.to_pylist()], encoded.indices.to_numpy()
+
+
+def _count(spelling: str) -> float:
+    """Infinite for any number that is not plainly whole, and NaN for text."""
+    if spelling.isdecimal():
+        return float(spelling)
+    return np.inf if re.fullmatch(_NUMBER, spelling) else np.nan
+
+
+def _ignoring(column: Column) -> str:
+    return f'set ignore to ["{column.name}"]'
