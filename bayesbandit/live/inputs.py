@@ -61,7 +61,9 @@ def one_action(arms: Actions, label: Any, reward: Any, context: Any, censored: A
     return Feedback(np.zeros(1, dtype=np.int64), action.reshape(1, -1), outcome.reshape(1, -1), row)
 
 
-def table_of_actions(arms: Actions, table: Any, context: Any, columns: Any) -> Feedback | None:
+def table_of_actions(
+    arms: Actions, table: Any, context: Any, columns: Any, ignore: Any = None
+) -> Feedback | None:
     """Structured actions from a DataFrame laid out as a history is; None if no row has an outcome."""
     if not isinstance(table, pd.DataFrame):
         raise ValueError(
@@ -84,6 +86,7 @@ def table_of_actions(arms: Actions, table: Any, context: Any, columns: Any) -> F
         if name is not None or role in roles[:2]
     }
     taken = [own for name in names.values() for own in (name if isinstance(name, list) else [name])]
+    taken += [ignore] if isinstance(ignore, str) else list(ignore or ())
     read = read_table(table, list(filter(None, id_column.values())), ignore=taken)
     checked_ids(read, id_column)
     refuse_counts(read, np.ones(len(read), dtype=bool))
