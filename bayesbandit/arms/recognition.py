@@ -5,11 +5,16 @@ from collections.abc import Callable
 from bayesbandit.arms.conjugacy import RECOGNISERS, distribution
 from bayesbandit.arms.model import RewardModel
 from bayesbandit.arms.regression import recognise_regression
-from bayesbandit.arms.structures import General, Known, Mismatch, Structure
+from bayesbandit.arms.structures import Conjugate, General, Known, Mismatch, Regression, Structure
 
 
 def structure_of(model: RewardModel) -> Structure:
     return model.once("structure", lambda: _recognise(model))
+
+
+def is_improper(model: RewardModel) -> bool:
+    """Whether a closed form's prior is flat in some direction, so that nothing can be drawn from it."""
+    return isinstance(form := structure_of(model), Conjugate | Regression) and form.improper
 
 
 def _recognise(model: RewardModel) -> Structure:

@@ -25,6 +25,8 @@ MOST_COEFFICIENTS = 2000
 _STEP = 2.0**20  # A long step keeps a large offset from rounding the slopes.
 _LINKS_OF = {"bernoulli": ("logit", "probit"), "poisson": ("log",)}
 _MOST_SLOPES = 2**22
+# A flat prior is this many noise sds wide. Any wider, and rounding would show in collinear features.
+_FLAT_WIDTH = 2.0**30
 
 
 class _Whitened:
@@ -32,9 +34,8 @@ class _Whitened:
 
     def __init__(self, model: RewardModel, with_precisions: bool) -> None:
         self.model = model
-        self.normals = [
-            p for p in model.parameters if distribution(p.prior)[0] in ("normal", "multivariate_normal")
-        ]
+        kinds = ("normal", "multivariate_normal", *["flat"] * with_precisions)
+        self.normals = [p for p in model.parameters if distribution(p.prior)[0] in kinds]
         others = [p for p in model.parameters if not any(p is normal for normal in self.normals)]
         if not self.normals or (others and not with_precisions):
             raise Mismatch(f"the prior of `{others[0].name}` is not normal, nor conjugate to the reward")
@@ -44,6 +45,8 @@ class _Whitened:
             raise ValueError(
                 f"The model has {self.size:,} coefficients, above the limit of {MOST_COEFFICIENTS:,}."
             )
+        flat = [distribution(p.prior)[0] == "flat" for p in self.normals]
+        self.flat = np.repeat(flat, [p.size for p in self.normals])
         self.u = pt.vector("u", shape=(self.size,))
         self.inputs = [self.u, *(p.value for p in others), model.context]
         self.graphs: dict[Variable, Variable] = {}
@@ -54,7 +57,13 @@ class _Whitened:
         self._values = self.function(list(self.graphs.values()))
 
     def _from_standard(self, p: Parameter, standard: Variable) -> Variable:
-        name, (centre, spread) = distribution(p.prior)
+        name, given = distribution(p.prior)
+        if name == "flat":
+            noise = distribution(self.model.reward)[1][1]
+            if varies_with([noise], [self.model.context, *(normal.value for normal in self.normals)]):
+                raise Mismatch("the noise sd depends on more than its own prior's variable")
+            return _FLAT_WIDTH * (noise if noise.type.shape == p.shape else noise.mean()) * standard
+        centre, spread = given
         if not varies_with([spread], self.model.inputs):
             scale = fixed(self.model, spread, "")
             if name == "normal":
@@ -100,7 +109,7 @@ def recognise_regression(model: RewardModel) -> Conjugate | Regression:
         _noise(white, graphs[1], precisions) if name == "normal" else (None, np.ones(model.outputs))
     )
     table = features(contexts)
-    u = rng.normal(size=(PROBES, white.size))
+    u = rng.normal(size=(PROBES, white.size)) / np.where(white.flat, _FLAT_WIDTH, 1.0)
     if link != "identity":
         u /= 1 + np.linalg.norm(table[..., 1:], axis=-1).max()
     spread = np.ones((PROBES, model.outputs)) if owner is None else precisions[:, owner] ** -0.5
@@ -135,7 +144,9 @@ def recognise_regression(model: RewardModel) -> Conjugate | Regression:
     def as_values(u: Floats, precision: Floats) -> Values:
         return white.values(u * np.sqrt(precision), precision[..., : precisions.shape[1]])
 
-    return Regression(link, white.size, features, basis, picks, as_values, noise_sd, noise_prior, bool(plain))
+    return Regression(
+        link, white.size, features, basis, picks, as_values, noise_sd, noise_prior, bool(plain), white.flat
+    )
 
 
 def _predictor(white: _Whitened, name: str, parameter: Variable) -> tuple[str, Variable]:
@@ -281,7 +292,8 @@ def _normal_family(
 ) -> Conjugate:
     centre, design = table[:, 0], table[:, 1:]
     inverse = np.linalg.inv(design)
-    prior = {"centre": centre, "weight": (noise_sd / design.sum(axis=1)) ** 2}
+    weight = np.where(design[:, white.flat].any(axis=1), 0.0, (noise_sd / design.sum(axis=1)) ** 2)
+    prior = {"centre": centre, "weight": weight}
     if owner is None:
         prior["sd"] = noise_sd
     else:

@@ -13,6 +13,7 @@ from pytensor.tensor import TensorConstant
 from bayesbandit.arms.model import RewardModel, Values
 from bayesbandit.arms.programs import Program, constant_value, has_sampler, random_program, replaced
 from bayesbandit.checks import Floats
+from bayesbandit.kernels.flat_priors import SCALELESS
 
 _FARTHEST = 700.0  # On a log or logit scale, floats end here.
 _FEW_ROWS, _PIECE = 8, 2**16  # More historical rows than a few are weighed against the points in pieces.
@@ -41,7 +42,7 @@ class Space:
             for p, shape in zip(model.parameters, self._shapes, strict=True)
         ]
         self.discrete = [i for i, piece in enumerate(self.pieces) if not piece.dtype.startswith("float")]
-        self.improper = [p.name for p in model.parameters if p.prior.owner.op.name in ("flat", "half_flat")]
+        self.improper = [p.name for p in model.parameters if _is_flat(p.prior)]
         self._undrawn = {*self.improper, *(p.name for p in model.parameters if not has_sampler(p.prior))}
         self.drawable = not self._undrawn and not any(p.reshaped for p in model.parameters)
         held = graph_inputs(
@@ -133,7 +134,7 @@ class Space:
             draws: dict[Variable, Variable] = {}
             for p in model.parameters:
                 standard = pm.Normal.dist(shape=p.shape)
-                positive = p.prior.owner.op.name == "half_flat"
+                positive = p.prior.owner.op.name in ("half_flat", "gamma")
                 stand_in = pt.exp(standard) if positive else standard
                 draws[p.value] = stand_in if p.name in self._undrawn else replaced([p.prior], draws)[0]
             return random_program([], list(draws.values()), 1)
@@ -144,6 +145,15 @@ class Space:
             for p, x in zip(model.parameters, draws, strict=True)
         }
         return self.points(values, rng)
+
+
+def _is_flat(prior: Variable) -> bool:
+    op = prior.owner.op
+    if op.name != "gamma":
+        return op.name in ("flat", "half_flat")
+    scale = op.dist_params(prior.owner)[1]
+    fixed = all(isinstance(source, TensorConstant) for source in graph_inputs([scale]))
+    return fixed and bool((constant_value(scale) > 1 / SCALELESS).any())
 
 
 def space_of(model: RewardModel) -> Space:

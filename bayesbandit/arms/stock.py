@@ -1,4 +1,7 @@
-"""Common models of one pull. Each is an ordinary PyMC model, treated like any other."""
+"""Common models of one pull. Each is an ordinary PyMC model, treated like any other.
+
+A prior that is left out assumes no level and no unit, of the reward or of a feature.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,6 +9,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from bayesbandit.arms.standardising import CONTEXT_MEAN, CONTEXT_SD
 from bayesbandit.arms.vectors import OFFERED
 from bayesbandit.checks import (
     brief,
@@ -16,6 +20,12 @@ from bayesbandit.checks import (
     real_number,
     whole_number,
 )
+
+# By link, the prior sds of the predictor at the average context, and of all that the features add to it.
+WEAK_SDS = {"logit": (3.0, 2.5), "probit": (1.5, 1.5), "log": (5.0, 2.0)}
+_NOTHING = 1e-100  # A Gamma prior with this rate has no scale.
+KAPPA = 0.01  # The weight, in pulls, of a prior mean that comes with no other.
+LOG_SD_SPREAD = 5.0
 
 
 def beta_bernoulli(alpha: float = 1, beta: float = 1) -> pm.Model:
@@ -33,40 +43,77 @@ def beta_binomial(n: int, alpha: float = 1, beta: float = 1) -> pm.Model:
     return model
 
 
-def normal(mu: float = 0, sigma: float = 1, noise_sd: float = 1) -> pm.Model:
-    """A normal reward with known `noise_sd`, and a Normal(mu, sigma) prior on its mean."""
+def normal(
+    mu: float | None = None,
+    sigma: float | None = None,
+    noise_sd: float | None = None,
+    planned_sd: float | None = None,
+) -> pm.Model:
+    """A normal reward whose sd is learned, unless `noise_sd` states it.
+
+    The prior on its mean is flat, or else Normal(mu, sigma). With a `planned_sd` that prior grows and shrinks
+    with the learned sd, and is `sigma` wide at the planned one, which keeps the posterior in closed form.
+    """
+    width = None if sigma is None else positive_number("sigma", sigma)
+    if noise_sd is None and width is None:
+        return normal_gamma(mu)
+    if noise_sd is None and width is not None and planned_sd is not None:
+        return normal_gamma(mu, (positive_number("planned_sd", planned_sd) / width) ** 2)
     with pm.Model(model=None) as model:
-        centre = pm.Normal("mu", real_number("mu", mu), positive_number("sigma", sigma))
-        pm.Normal("reward", centre, positive_number("noise_sd", noise_sd))
+        if noise_sd is None:
+            sd = pm.LogNormal("sd", np.log(width or 1), LOG_SD_SPREAD)
+        else:
+            sd = positive_number("noise_sd", noise_sd)
+        if mu is None and width is None:
+            centre = pm.Flat("mu")
+        else:
+            centre = pm.Normal("mu", real_number("mu", _or(mu, 0)), width or sd / KAPPA**0.5)
+        pm.Normal("reward", centre, sd)
     return model
 
 
-def normal_gamma(mu: float = 0, kappa: float = 0.01, alpha: float = 1, beta: float = 1) -> pm.Model:
-    """A normal reward of unknown variance.
+def normal_gamma(
+    mu: float | None = None, kappa: float | None = None, alpha: float | None = None, beta: float | None = None
+) -> pm.Model:
+    """A normal reward of unknown variance. With no arguments its intervals are those of the t-test.
 
-    The precision is Gamma(alpha, beta). The mean is normal about `mu`, with the weight of `kappa` pulls.
+    The mean is flat, or else normal about `mu` with the weight of `kappa` pulls. The precision is flat on
+    the log scale, or else Gamma(alpha, beta).
     """
     with pm.Model(model=None) as model:
-        tau = pm.Gamma("tau", positive_number("alpha", alpha), positive_number("beta", beta))
-        centre = pm.Normal("mu", real_number("mu", mu), tau=positive_number("kappa", kappa) * tau)
+        tau = _gamma("tau", alpha, beta, _NOTHING, 1)
+        if mu is None and kappa is None:
+            centre = pm.Flat("mu")
+        else:
+            weight = positive_number("kappa", _or(kappa, KAPPA))
+            centre = pm.Normal("mu", real_number("mu", _or(mu, 0)), tau=weight * tau)
         pm.Normal("reward", centre, tau=tau)
     return model
 
 
-def gamma_poisson(alpha: float = 1, beta: float = 1) -> pm.Model:
-    """A count, with a Gamma(alpha, rate beta) prior on its mean."""
+def gamma_poisson(alpha: float | None = None, beta: float | None = None) -> pm.Model:
+    """A count. The prior on its mean is Jeffreys's, or else Gamma(alpha, rate beta)."""
     with pm.Model(model=None) as model:
-        pm.Poisson("reward", pm.Gamma("rate", positive_number("alpha", alpha), positive_number("beta", beta)))
+        pm.Poisson("reward", _gamma("rate", alpha, beta, 0.5, 1))
     return model
 
 
-def gamma_exponential(alpha: float = 2, beta: float = 1) -> pm.Model:
-    """A time to an event, with a Gamma(alpha, rate beta) prior on its hazard."""
+def gamma_exponential(alpha: float | None = None, beta: float | None = None) -> pm.Model:
+    """A time to an event. The prior on its hazard is that of `gamma_poisson`, or Gamma(alpha, rate beta)."""
     with pm.Model(model=None) as model:
-        pm.Exponential(
-            "reward", pm.Gamma("rate", positive_number("alpha", alpha), positive_number("beta", beta))
-        )
+        pm.Exponential("reward", _gamma("rate", alpha, beta, 0.5, 2))
     return model
+
+
+def _gamma(name: str, alpha: float | None, beta: float | None, flat_shape: float, usual_shape: float) -> Any:
+    if alpha is None and beta is None:
+        return pm.Gamma(name, flat_shape, _NOTHING)
+    shape, rate = positive_number("alpha", _or(alpha, usual_shape)), positive_number("beta", _or(beta, 1))
+    return pm.Gamma(name, shape, rate)
+
+
+def _or(given: Any, otherwise: Any) -> Any:
+    return otherwise if given is None else given
 
 
 def dirichlet_categorical(alpha: Sequence[float], values: Sequence[float] | None = None) -> pm.Model:
@@ -92,100 +139,162 @@ def _labels(name: str, given: Any) -> list[Any]:
     return labels
 
 
-def _regression(
-    features: int | Sequence[str], intercept: bool, prior_sd: float, finish: Callable[..., Any]
-) -> pm.Model:
-    named = not np.isscalar(features)
+class _Priors:
+    """The priors of one regression's coefficients, in the model that is being written.
+
+    A stated `sd` serves all. Without one they are flat for a normal reward. Under any other link a flat prior
+    gives up on an arm after one failure, so they are weak for standardised `features`.
+    """
+
+    def __init__(self, link: str, sd: float | None, features: int, centred: bool, unit: Any = 1.0) -> None:
+        self.sd = None if sd is None else positive_number("prior_sd", sd) * unit
+        self.link, self.features = link, features
+        if sd is None and link != "identity":
+            self.spread = pm.Data(CONTEXT_SD, np.ones(features))
+            self.centre = pm.Data(CONTEXT_MEAN, np.zeros(features)) if centred else np.zeros(features)
+
+    def slopes(self, name: str, dims: Any, columns: slice = slice(None)) -> Any:
+        if self.sd is not None:
+            return pm.Normal(name, 0, self.sd, dims=dims)
+        if self.link == "identity":
+            return pm.Flat(name, dims=dims)
+        sd = WEAK_SDS[self.link][1] / self.features**0.5
+        return pm.Normal(name, 0, sd / self.spread[columns], dims=dims)
+
+    def intercept(self, effect: Callable[[Any], Any], dims: Any = None, about: float = 0) -> Any:
+        """`effect` gives what a context adds to it."""
+        if self.sd is not None:
+            return pm.Normal("intercept", about, self.sd, dims=dims)
+        if self.link == "identity":
+            return pm.Flat("intercept", dims=dims)
+        return pm.Normal("intercept", -effect(self.centre), WEAK_SDS[self.link][0], dims=dims)
+
+
+def _noise(link: str, noise_sd: float | None, alpha: float | None = None, beta: float | None = None) -> Any:
+    """The sd of a normal reward, and the unit of its coefficients' prior."""
+    if noise_sd is not None or link != "identity":
+        return positive_number("noise_sd", _or(noise_sd, 1)), 1.0
+    sd = _gamma("tau", alpha, beta, _NOTHING, 1) ** -0.5
+    return sd, sd
+
+
+def _linked_reward(predictor: Any, link: str, noise_sd: Any, dims: str | None = None) -> None:
+    match link:
+        case "identity":
+            pm.Normal("reward", predictor, noise_sd, dims=dims)
+        case "logit":
+            pm.Bernoulli("reward", logit_p=predictor, dims=dims)
+        case "probit":
+            pm.Bernoulli("reward", pm.math.invprobit(predictor), dims=dims)
+        case "log":
+            pm.Poisson("reward", pm.math.exp(predictor), dims=dims)
+
+
+def _one_arm(features: int | Sequence[str]) -> pm.Model:
     names = _labels("features", features)
     with pm.Model(coords={"feature": names}, model=None) as model:
-        x = pm.Data("context", np.zeros(len(names)), dims="feature" if named else None)
-
-        def predictor(scale: Any = 1.0) -> Any:
-            sd = positive_number("prior_sd", prior_sd) * scale
-            slope = x @ pm.Normal("w", 0, sd, dims="feature")
-            return slope + pm.Normal("intercept", 0, sd) if intercept else slope
-
-        finish(predictor)
+        pm.Data("context", np.zeros(len(names)), dims=None if np.isscalar(features) else "feature")
     return model
+
+
+def _predictor(
+    x: Any, link: str, prior_sd: float | None, intercept: bool | None, unit: Any = 1.0, about: float = 0
+) -> Any:
+    """There is an `intercept` unless `prior_sd` is stated: without one, a feature's origin matters."""
+    intercept = _or(intercept, prior_sd is None)
+    priors = _Priors(link, prior_sd, len(pm.modelcontext(None).coords["feature"]), intercept, unit)
+    w = priors.slopes("w", "feature")
+    return x @ w + priors.intercept(lambda at: at @ w, about=about) if intercept else x @ w
 
 
 def linear(
     features: int | Sequence[str],
-    prior_sd: float = 1,
-    noise_sd: float | None = 1,
-    intercept: bool = False,
-    alpha: float = 1,
-    beta: float = 1,
+    prior_sd: float | None = None,
+    noise_sd: float | None = None,
+    intercept: bool | None = None,
+    alpha: float | None = None,
+    beta: float | None = None,
+    planned_sd: float = 1,
 ) -> pm.Model:
-    """Linear regression on a context of `features`, given as a count or as names.
+    """Linear regression on a context of `features`, given as a count or as names. By default, least squares.
 
-    With `noise_sd=None` the noise precision is Gamma(alpha, beta), and `prior_sd` is in noise sds.
+    The noise is learned as in `normal_gamma`, unless `noise_sd` states it. A stated `prior_sd` then grows and
+    shrinks with the learned sd, and holds as it stands at the `planned_sd`.
     """
-
-    def finish(predictor: Callable[..., Any]) -> None:
-        if noise_sd is None:
-            sd = pm.Gamma("tau", positive_number("alpha", alpha), positive_number("beta", beta)) ** -0.5
-            pm.Normal("reward", predictor(sd), sd)
-        else:
-            pm.Normal("reward", predictor(), positive_number("noise_sd", noise_sd))
-
-    return _regression(features, intercept, prior_sd, finish)
+    with _one_arm(features) as model:
+        sd, unit = _noise("identity", noise_sd, alpha, beta)
+        if noise_sd is None and planned_sd != 1:
+            unit = unit / positive_number("planned_sd", planned_sd)
+        pm.Normal("reward", _predictor(model["context"], "identity", prior_sd, intercept, unit), sd)
+    return model
 
 
-def logistic(features: int | Sequence[str], prior_sd: float = 1, intercept: bool = False) -> pm.Model:
-    """Logistic regression with independent normal priors."""
-    return _regression(features, intercept, prior_sd, lambda eta: pm.Bernoulli("reward", logit_p=eta()))
+def _glm(
+    link: str, features: int | Sequence[str], prior_sd: float | None, intercept: bool | None
+) -> pm.Model:
+    with _one_arm(features) as model:
+        _linked_reward(_predictor(model["context"], link, prior_sd, intercept), link, None)
+    return model
 
 
-def probit(features: int | Sequence[str], prior_sd: float = 1, intercept: bool = False) -> pm.Model:
-    """Probit regression with independent normal priors."""
-    return _regression(
-        features, intercept, prior_sd, lambda eta: pm.Bernoulli("reward", pm.math.invprobit(eta()))
-    )
+def logistic(
+    features: int | Sequence[str], prior_sd: float | None = None, intercept: bool | None = None
+) -> pm.Model:
+    """Logistic regression. Its normal priors are weak in any units, unless `prior_sd` states them."""
+    return _glm("logit", features, prior_sd, intercept)
+
+
+def probit(
+    features: int | Sequence[str], prior_sd: float | None = None, intercept: bool | None = None
+) -> pm.Model:
+    """Probit regression, with priors as in `logistic`."""
+    return _glm("probit", features, prior_sd, intercept)
 
 
 def poisson_regression(
-    features: int | Sequence[str], prior_sd: float = 1, intercept: bool = False
+    features: int | Sequence[str], prior_sd: float | None = None, intercept: bool | None = None
 ) -> pm.Model:
-    """Poisson regression with a log link and independent normal priors."""
-    return _regression(features, intercept, prior_sd, lambda eta: pm.Poisson("reward", pm.math.exp(eta())))
+    """Poisson regression with a log link, and priors as in `logistic`."""
+    return _glm("log", features, prior_sd, intercept)
 
 
-def bounded(features: int | Sequence[str], low: float = 0, high: float = 1) -> pm.Model:
+def bounded(
+    features: int | Sequence[str], low: float = 0, high: float = 1, prior_sd: float | None = None
+) -> pm.Model:
     """A context of `features` and rewards from `low` to `high`, for policies that assume no more.
 
-    The posterior, for those that read one, is a linear regression with an intercept, scaled to that range.
+    The posterior, for those that read one, is a linear regression with an intercept.
     """
-    names, low, high = _labels("features", features), real_number("low", low), real_number("high", high)
+    low, high = real_number("low", low), real_number("high", high)
     if low >= high:
         raise ValueError(f"low must be below high, not {low:g} and {high:g}.")
-    with pm.Model(coords={"feature": names}, model=None) as model:
-        x = pm.Data("context", np.zeros(len(names)), dims=None if np.isscalar(features) else "feature")
+    with _one_arm(features) as model:
         pm.Data("reward_range", np.array([low, high]))
         sd = (high - low) / 2  # The most that such a reward can have.
-        slope = x @ pm.Normal("w", 0, sd, dims="feature")
-        pm.Normal("reward", slope + pm.Normal("intercept", low + sd, sd), sd)
+        pm.Normal("reward", _predictor(model["context"], "identity", prior_sd, True, about=low + sd), sd)
     return model
 
 
 def action_vectors(
     arms: int | Sequence[Any],
     features: int | Sequence[str],
-    prior_sd: float = 1,
-    noise_sd: float = 1,
+    prior_sd: float | None = None,
+    noise_sd: float | None = None,
     link: str = "identity",
     varying: bool = False,
 ) -> pm.Model:
     """A joint model with one set of coefficients, whose context is a vector for each arm: (arm, feature).
 
     With `varying`, `arms` is the most that are ever on offer, and a context may hold fewer. Rewards are
-    normal for the "identity" `link`, 0 or 1 for "logit" and "probit", and counts for "log".
+    normal for the "identity" `link`, 0 or 1 for "logit" and "probit", and counts for "log". Priors are as in
+    `linear` and `logistic`.
     """
     names = _labels("features", features)
-    with _by_arm(arms, names, varying) as model:
+    with _by_arm(arms, names, link, varying) as model:
         model.add_coord("feature", names)
-        w = pm.Normal("w", 0, positive_number("prior_sd", prior_sd), dims="feature")
-        _linked_reward(model["context"][:, : len(names)] @ w, link, noise_sd)
+        sd, unit = _noise(link, noise_sd)
+        x = model["context"][:, : len(names)]
+        _linked_reward(_predictor(x, link, prior_sd, None, unit), link, sd, "arm")
     return model
 
 
@@ -193,45 +302,46 @@ def hybrid(
     arms: int | Sequence[Any],
     shared: int | Sequence[str],
     own: int | Sequence[str],
-    prior_sd: float = 1,
-    noise_sd: float = 1,
+    prior_sd: float | None = None,
+    noise_sd: float | None = None,
     link: str = "identity",
     varying: bool = False,
 ) -> pm.Model:
     """A joint model whose context is (arm, feature): the `shared` features, and then each arm's `own`.
 
-    All arms have one coefficient for each of the first, and each has its own for the second. The other
-    arguments are those of `action_vectors`.
+    All arms have one coefficient for each of the first, and each has its own for the second, as it has its
+    own intercept unless `prior_sd` is stated. The other arguments are those of `action_vectors`.
     """
     first, second = _labels("shared", shared), _labels("own", own)
     second = [len(first) + number for number in second] if np.isscalar(own) else second
-    with _by_arm(arms, _labels("shared and own", first + second), varying) as model:
+    with _by_arm(arms, _labels("shared and own", first + second), link, varying) as model:
         model.add_coords({"shared": first, "own": second})
-        x, sd = model["context"][:, : len(first + second)], positive_number("prior_sd", prior_sd)
-        common = x[:, : len(first)] @ pm.Normal("w_shared", 0, sd, dims="shared")
-        apart = (x[:, len(first) :] * pm.Normal("w_own", 0, sd, dims=("arm", "own"))).sum(axis=1)
-        _linked_reward(common + apart, link, noise_sd)
+        sd, unit = _noise(link, noise_sd)
+        priors = _Priors(link, prior_sd, len(first + second), True, unit)
+        front, back = slice(len(first)), slice(len(first), len(first + second))
+        common, apart = (
+            priors.slopes("w_shared", "shared", front),
+            priors.slopes("w_own", ("arm", "own"), back),
+        )
+
+        def effect(x: Any) -> Any:
+            return x[..., front] @ common + (x[..., back] * apart).sum(axis=1)
+
+        predictor = effect(model["context"])
+        if prior_sd is None:
+            predictor += priors.intercept(effect, "arm")
+        _linked_reward(predictor, link, sd, "arm")
     return model
 
 
-def _by_arm(arms: Any, features: list[Any], varying: bool) -> pm.Model:
+def _by_arm(arms: Any, features: list[Any], link: str, varying: bool) -> pm.Model:
+    one_of("link", link, ("identity", *WEAK_SDS))
     if OFFERED in features:
         raise ValueError(f"No feature can be named {OFFERED!r}. Choose another name.")
     coords = {"arm": _labels("arms", arms), "column": features + [OFFERED] * bool(varying)}
     with pm.Model(coords=coords, model=None) as model:
         pm.Data("context", np.zeros((len(coords["arm"]), len(coords["column"]))), dims=("arm", "column"))
     return model
-
-
-def _linked_reward(predictor: Any, link: str, noise_sd: float) -> None:
-    noise_sd = positive_number("noise_sd", noise_sd)
-    rewards: dict[str, Callable[[], Any]] = {
-        "identity": lambda: pm.Normal("reward", predictor, noise_sd, dims="arm"),
-        "logit": lambda: pm.Bernoulli("reward", logit_p=predictor, dims="arm"),
-        "probit": lambda: pm.Bernoulli("reward", pm.math.invprobit(predictor), dims="arm"),
-        "log": lambda: pm.Poisson("reward", pm.math.exp(predictor), dims="arm"),
-    }
-    rewards[one_of("link", link, rewards)]()
 
 
 # Those that a design file can name.

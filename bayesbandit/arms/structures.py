@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from bayesbandit.arms.model import Values
-from bayesbandit.checks import Floats
+from bayesbandit.checks import Bools, Floats
+from bayesbandit.kernels.flat_priors import SCALELESS
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,11 @@ class Conjugate:
     values: Callable[[dict[str, Floats]], Values]
     # mean_reward = shift + scale * the family's mean; None if it is any other function.
     utility: tuple[Floats, Floats] | None
+
+    @property
+    def improper(self) -> bool:
+        flat = "weight" in self.prior and not self.prior["weight"].all()
+        return flat or ("gamma" in self.family and bool((self.prior["beta"] < SCALELESS).any()))
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,15 @@ class Regression:
     noise_sd: Floats
     noise_prior: tuple[float, float] | None
     plain_mean: bool  # whether mean_reward is the inverse link of the predictor
+    flat: Bools  # Which of u stand for a flat prior: their design is so large that any data swamp the prior.
+
+    @property
+    def scaleless(self) -> bool:
+        return self.noise_prior is not None and self.noise_prior[1] < SCALELESS
+
+    @property
+    def improper(self) -> bool:
+        return self.scaleless or bool(self.flat.any())
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from bayesbandit.arms import Arms
 from bayesbandit.arms.model import RewardModel
 from bayesbandit.arms.recognition import structure_of
 from bayesbandit.arms.space import space_of
+from bayesbandit.arms.standardising import standardising_of
 from bayesbandit.arms.structures import Conjugate, General, Known, Regression, Structure
 from bayesbandit.beliefs import conjugate
 from bayesbandit.beliefs.base import Belief
@@ -15,6 +16,7 @@ from bayesbandit.beliefs.glm import GlmBelief
 from bayesbandit.beliefs.known import KnownBelief
 from bayesbandit.beliefs.linear import LinearBelief
 from bayesbandit.beliefs.particles import LIVE_PARTICLES, SIMULATED_PARTICLES, ParticleBelief
+from bayesbandit.beliefs.standardised import StandardisedBelief
 from bayesbandit.checks import Ints
 from bayesbandit.kernels.random import Random
 
@@ -34,7 +36,8 @@ def build_belief(arms: Arms, replicates: int, rng: Random, censored: bool | Ints
         if isinstance(form, Conjugate) and form.utility is not None:
             families.setdefault(family_key(form), []).append((model, form, own))
         else:
-            parts.append(_model_belief(model, form, replicates, len(own) // model.outputs, rng))
+            belief = _model_belief(model, form, replicates, len(own) // model.outputs, rng)
+            parts.append(StandardisedBelief(belief, rule) if (rule := standardising_of(model)) else belief)
             columns.append(own)
     for members in families.values():
         own = np.sort(np.concatenate([numbers for _, _, numbers in members]))

@@ -20,6 +20,7 @@ from bayesbandit.beliefs.base import (
 )
 from bayesbandit.beliefs.tally import Tally
 from bayesbandit.checks import Floats, Ints
+from bayesbandit.kernels.flat_priors import normal_posterior, rate_posterior
 from bayesbandit.kernels.forgetting import NEGLIGIBLE
 from bayesbandit.kernels.random import Random
 from bayesbandit.kernels.tally import beta_posterior
@@ -35,6 +36,7 @@ class ConjugateBelief(Belief):
     """Arms of one family, each with its own `prior`. The data are kept as a `tally`."""
 
     description: ClassVar[str]
+    stacked: ClassVar[tuple[str, ...]] = ()  # The parts of the prior that its kernel reads.
     least: ClassVar[float] = -LARGEST_REWARD
     whole: ClassVar[bool] = False
 
@@ -57,6 +59,8 @@ class ConjugateBelief(Belief):
         )
         self._plain = self.scale.ndim == 3 or (not self.shift.any() and bool((self.scale == 1).all()))
         self.tally = Tally.empty(replicates, self.arms)
+        ones = np.ones((1, self.arms))
+        self._stacked = np.array([self.prior.get(name, ones)[0] for name in self.stacked])
 
     @abstractmethod
     def natural(self) -> Family:
@@ -113,10 +117,10 @@ class ConjugateBelief(Belief):
 
 class BetaBinomial(ConjugateBelief):
     description, least, whole = "Beta-Binomial", 0.0, True
+    stacked = ("alpha", "beta", "trials")
 
     def __init__(self, members: list[Member], replicates: int) -> None:
         super().__init__(members, replicates)
-        self._stacked = np.concatenate([self.prior[name] for name in ("alpha", "beta", "trials")])
         self._trials = float(self._stacked[2, 0]) if np.ptp(self._stacked[2]) == 0 else None
 
     def _most(self, arms: Ints) -> float | Floats:
@@ -130,15 +134,18 @@ class BetaBinomial(ConjugateBelief):
 
 class GammaPoisson(ConjugateBelief):
     description, least, whole = "Gamma-Poisson", 0.0, True
+    stacked = ("alpha", "beta")
 
     def natural(self) -> marginals.Gamma:
-        return marginals.Gamma(self.prior["alpha"] + self.tally.total, self.prior["beta"] + self.tally.count)
+        tally = self.tally
+        return marginals.Gamma(*rate_posterior(tally.count, tally.total, tally.count, self._stacked))
 
 
 class GammaExponential(ConjugateBelief):
     """A censored time adds to the tally's total, but not to its count."""
 
     description, least, censorable = "Gamma-Exponential", 0.0, True
+    stacked = ("alpha", "beta")
 
     def update(self, feedback: Feedback) -> None:
         if feedback.censored is not None:
@@ -152,9 +159,8 @@ class GammaExponential(ConjugateBelief):
         return feedback.rows.tolist()  # A total may outlast its count, which a tally cannot follow.
 
     def natural(self) -> marginals.InverseGamma:
-        return marginals.InverseGamma(
-            self.prior["alpha"] + self.tally.count, self.prior["beta"] + self.tally.total
-        )
+        tally = self.tally
+        return marginals.InverseGamma(*rate_posterior(tally.count, tally.count, tally.total, self._stacked))
 
     def family_draws(self, rng: Random) -> dict[str, Floats]:
         return {"rate": 1 / self.natural().draw(rng)}
@@ -162,14 +168,14 @@ class GammaExponential(ConjugateBelief):
 
 class KnownVariance(ConjugateBelief):
     description = "normal"
+    stacked = ("centre", "weight", "alpha", "beta")
 
-    def _centre(self) -> tuple[Floats, Floats]:
-        """The posterior mean, and its weight in pulls."""
-        weight = self.prior["weight"] + self.tally.count
-        return (self.prior["weight"] * self.prior["centre"] + self.tally.total) / weight, weight
+    def posterior(self) -> Floats:
+        """The mean's centre and its weight in pulls, and the shape and rate of any unknown precision."""
+        return normal_posterior(self.tally.table, self._stacked)
 
     def natural(self) -> Family:
-        centre, weight = self._centre()
+        centre, weight, _, _ = self.posterior()
         return marginals.Normal(centre, self.prior["sd"] / np.sqrt(weight))
 
     def family_draws(self, rng: Random) -> dict[str, Floats]:
@@ -180,23 +186,15 @@ class NormalGamma(KnownVariance):
     description = "normal-gamma"
 
     def precision(self) -> marginals.Gamma:
-        prior, tally = self.prior, self.tally
-        conflict = (
-            prior["weight"]
-            * tally.count
-            / (prior["weight"] + tally.count)
-            * (tally.mean() - prior["centre"]) ** 2
-        )
-        return marginals.Gamma(
-            prior["alpha"] + tally.count / 2, prior["beta"] + (tally.squares + conflict) / 2
-        )
+        return marginals.Gamma(*self.posterior()[2:])
 
     def natural(self) -> marginals.StudentT:
-        (centre, weight), precision = self._centre(), self.precision()
-        return marginals.StudentT(centre, 1 / np.sqrt(precision.mean() * weight), 2 * precision.alpha)
+        centre, weight, shape, rate = self.posterior()
+        return marginals.StudentT(centre, np.sqrt(rate / (shape * weight)), 2 * shape)
 
     def family_draws(self, rng: Random) -> dict[str, Floats]:
-        (centre, weight), precision = self._centre(), self.precision().draw(rng)
+        centre, weight, shape, rate = self.posterior()
+        precision = marginals.Gamma(shape, rate).draw(rng)
         return {
             "mean": marginals.Normal(centre, 1 / np.sqrt(precision * weight)).draw(rng),
             "precision": precision,

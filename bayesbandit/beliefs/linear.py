@@ -16,13 +16,16 @@ from bayesbandit.beliefs.base import (
     case_weights,
     check_range,
 )
+from bayesbandit.beliefs.tally import Tally
 from bayesbandit.checks import Floats, Ints
 from bayesbandit.kernels import forgetting, linear
+from bayesbandit.kernels.flat_priors import noise_posterior
 from bayesbandit.kernels.random import Random
 from bayesbandit.marginals import Marginals
 
 _NO_CONTEXT = np.zeros((1, 0))
 _PIECE = 2048  # Rows at a time: few enough to stay in the processor's cache.
+_UNIDENTIFIED = 1e4  # In noise sds.
 _LARGE_BATCH = 200  # From about here, BLAS beats a loop over rows.
 
 
@@ -135,17 +138,37 @@ def _from_gram(root: Floats, gram: Floats, sizes: Floats) -> Floats | None:
 
 
 class LinearBelief(GaussianBelief):
-    """`fit` holds each cell's count and sum of squared residuals, which inform an unknown noise."""
+    """`fit` holds each cell's count and sum of squared residuals, which inform an unknown noise.
+
+    Where its prior has no scale, `rewards` tallies each cell's, to lend one until the residuals show it.
+    """
 
     def __init__(self, model: RewardModel, form: Regression, replicates: int, copies: int) -> None:
         super().__init__(model, form, replicates, copies)
         self.fit, self.basis = np.zeros((replicates * copies, 2)), form.basis
+        self.rewards, self._tallies = Tally.empty(replicates, copies), form.scaleless
+        self._flat = bool(form.flat.any())
+
+    def _widened(self, sd: Floats) -> Floats:
+        """Where the data leave a flat prior as it was, the features' units must not decide how wide it is."""
+        if self._flat:
+            sd[sd > _UNIDENTIFIED * self.form.noise_sd[0]] = 1e20 * self.form.noise_sd[0]
+        return sd
+
+    def _by_copy(self, feedback: Feedback) -> Feedback:
+        copies = feedback.arms if self.model.outputs == 1 else np.zeros_like(feedback.arms)
+        return Feedback(feedback.rows, copies, feedback.rewards, weights=feedback.weights)
 
     def check(self, feedback: Feedback) -> None:
         low, high = self.model.reward_range or (-LARGEST_REWARD, LARGEST_REWARD)
         check_range(feedback.rewards, low, high, whole=False)
 
     def update(self, feedback: Feedback) -> None:
+        self._absorb(feedback)
+        if self._tallies:
+            self.rewards.add(feedback if self.model.outputs == 1 else self._by_copy(feedback))
+
+    def _absorb(self, feedback: Feedback) -> None:
         if feedback.weights is not None:
             feedback = feedback.take(feedback.weights > 0)
             (cells, outputs), weights = self.locate(feedback), feedback.powers()
@@ -222,23 +245,27 @@ class LinearBelief(GaussianBelief):
             return
         twin = self._shallow(np.arange(self.replicates))
         twin.roots, twin.fit = roots, self.fit.copy()
+        twin._tallies = False
         twin.update(Feedback(pulls.rows, pulls.arms, pulls.rewards, pulls.context))
 
     def fade(self, factor: float, rows: Ints) -> None:
         forgetting.fade_roots(self.roots, self.fit, self.cells(rows), factor)
+        if self._tallies:
+            self.rewards.fade(factor, rows)
 
     def remove(self, feedback: Feedback) -> list[int]:
         cells, outputs = self.locate(feedback)
         features, sd = self.observed_features(feedback, outputs), self.form.noise_sd[outputs]
         spoilt = forgetting.downdate(self.roots, self.fit, cells, features, feedback.rewards, sd)
-        return feedback.rows[spoilt].tolist()
+        untallied = self.rewards.remove(self._by_copy(feedback)) if self._tallies else []
+        return feedback.rows[spoilt].tolist() + untallied
 
     def precision(self) -> marginals.Gamma | None:
         """The noise precision of each (replicate, copy), where it is unknown."""
         if self.form.noise_prior is None:
             return None
-        shape, rate = (self.form.noise_prior + self.fit / 2).T.reshape(2, self.replicates, self.copies)
-        return marginals.Gamma(shape.copy(), rate.copy())
+        state = self.rewards.table, self.roots, self.fit, self.form.flat
+        return marginals.Gamma(*noise_posterior(*state, *self.form.noise_prior))
 
     def noise_scale(self) -> Floats | None:
         precision = self.precision()
@@ -249,7 +276,7 @@ class LinearBelief(GaussianBelief):
             return super().marginals(context)
         if self.model.outputs == 1 and self.form.noise_prior is None:
             moments = self.moments(context)
-            return marginals.Normal(moments[0], moments[1])
+            return marginals.Normal(moments[0], self._widened(moments[1]))
         return self._at(self.features(context))
 
     def averaged(self, contexts: Floats, weights: Floats | None = None) -> Marginals:
@@ -269,6 +296,7 @@ class LinearBelief(GaussianBelief):
                 centre, factors / np.sqrt(precision.mean())[..., None], "identity", dof
             )
         centre, sd = self.predictor(features)
+        sd = self._widened(sd)
         if precision is None:
             return marginals.Normal(centre, sd)
         return marginals.StudentT(
@@ -291,5 +319,5 @@ class LinearBelief(GaussianBelief):
 
     def take(self, rows: Ints) -> Self:
         twin = super().take(rows)
-        twin.fit = self.fit[self.cells(rows)]
+        twin.fit, twin.rewards = self.fit[self.cells(rows)], Tally(self.rewards.table[:, rows])
         return twin

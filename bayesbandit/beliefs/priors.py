@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 
 from bayesbandit.arms.model import RewardModel, Values
+from bayesbandit.arms.recognition import is_improper
 from bayesbandit.arms.space import Space, space_of
 from bayesbandit.beliefs import smc
 from bayesbandit.beliefs.base import FitError
@@ -19,6 +20,8 @@ def prior_values(model: RewardModel, rng: np.random.Generator, count: int) -> Va
     if not model.parameters:
         return {}
     space = space_of(model)
+    if is_improper(model):  # A closed form decides alike at any level and unit, so 0 and 1 serve as a truth.
+        return space.values(space.forward_draws(rng, count))
     return space.values(prior_points(space, rng, count))
 
 
@@ -27,8 +30,8 @@ def prior_points(space: Space, rng: np.random.Generator, count: int) -> Floats:
     model = space.model
     if space.improper and not model.evidence:
         raise ValueError(
-            f"`{space.improper[0]}` has a flat prior, from which no first choice can be drawn. Give "
-            "it a proper one."
+            f"`{space.improper[0]}` has a flat prior, which only a closed form can start from. "
+            "Give it a proper one; for a stock model, state the prior's parameters."
         )
     try:
         if space.drawable and not model.evidence:

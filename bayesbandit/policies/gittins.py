@@ -101,7 +101,7 @@ class Gittins(IndexPolicy):
             bonus[wanted] = self.bernoulli(agent, good, bad) - good / (good + bad)
             return abs(part.scale) * bonus
         if isinstance(part, NormalGamma):
-            precision, count = part.precision(), part.prior["weight"] + part.tally.count
+            precision, count = part.precision(), part.posterior()[1]
             sd = abs(part.scale) / np.sqrt(precision.mean())
             return gittins_normal(
                 0, count, self._discount, sd=sd, dof=2 * precision.alpha, horizon=self._left(agent)

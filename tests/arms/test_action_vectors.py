@@ -11,8 +11,8 @@ from bayesbandit.arms.recognition import structure_of
 from bayesbandit.environments import ActionVectors, FromFunction
 from bayesbandit.kernels.random import Random
 
-FIXED = bb.arms.action_vectors(list("abc"), ["u", "v"])
-VARYING = bb.arms.action_vectors(list("abc"), ["u", "v"], varying=True)
+FIXED = bb.arms.action_vectors(list("abc"), ["u", "v"], prior_sd=1, noise_sd=1)
+VARYING = bb.arms.action_vectors(list("abc"), ["u", "v"], varying=True, prior_sd=1, noise_sd=1)
 MATRIX = np.array([[1.0, 2], [3, 4], [5, 6]])
 
 

@@ -61,7 +61,7 @@ def test_single_updates_agree_with_quadrature(link):
     x = rng.normal(size=(150, 2))
     predictor = x @ [1.0, -0.5]
     y = rng.poisson(np.exp(predictor)) if link == "log" else rng.random(150) < special.expit(predictor)
-    belief = one_by_one(MODELS[link](2), x, y)
+    belief = one_by_one(MODELS[link](2, prior_sd=1), x, y)
     w = np.stack(np.meshgrid(*[np.linspace(-2.5, 2.5, 201)] * 2), axis=-1).reshape(-1, 2)
     log_weights = LOG_LIKELIHOOD[link](y[:, None], x @ w.T).sum(axis=0) - (w**2).sum(axis=1) / 2
     mean = LINKS[link].mean
@@ -102,7 +102,9 @@ def test_particles_hand_back_once_the_posterior_is_round():
 def test_an_outlying_count():
     x, y = np.ones((41, 1)), np.array([1] * 40 + [100_000])
     w = np.linspace(7, 9, 20_001)
-    draws = one_by_one(bb.arms.poisson_regression(1), x, y).draws(Random(4), 20_000)[0].values["w"]
+    draws = (
+        one_by_one(bb.arms.poisson_regression(1, prior_sd=1), x, y).draws(Random(4), 20_000)[0].values["w"]
+    )
     assert_close(draws.mean(), draws.std(), moments(w, y.sum() * w - 41 * np.exp(w) - w**2 / 2))
 
 

@@ -23,7 +23,7 @@ def fitted(arms, x, y, pulled=None, one_by_one=False):
 
 
 def test_the_same_row_twice():
-    bandit = bb.Bandit({"a": bb.arms.linear(2)}, seed=1)
+    bandit = bb.Bandit({"a": bb.arms.linear(2, prior_sd=1, noise_sd=1)}, seed=1)
     for _ in range(2):
         bandit.update("a", 2, context=[1, 1])
     w = bandit.posterior(draws=40_000)["posterior"]["w"].values.reshape(-1, 2)
@@ -51,7 +51,12 @@ def test_collinear_contexts_at_scale(one_by_one):
     rng = Random(1)
     t = rng.integers(1, 10, 400) * 1e8
     y = np.rint(3e-8 * t + rng.normal(size=400))
-    belief = fitted({"a": bb.arms.linear(2)}, np.column_stack([t, 2 * t]), y, one_by_one=one_by_one)
+    belief = fitted(
+        {"a": bb.arms.linear(2, prior_sd=1, noise_sd=1)},
+        np.column_stack([t, 2 * t]),
+        y,
+        one_by_one=one_by_one,
+    )
     precision = 1 + 5 * sum(Fraction(v) ** 2 for v in t)
     slope = sum(Fraction(v) * Fraction(w) for v, w in zip(t, y, strict=True)) / precision
     rounding = (
@@ -94,7 +99,10 @@ def test_arms_that_share_every_parameter_move_together():
 
 
 def test_equal_contexts_get_fresh_draws():
-    bandit, rng = bb.Bandit(dict.fromkeys("abc", bb.arms.linear(4)), seed=1), Random(3)
+    bandit, rng = (
+        bb.Bandit(dict.fromkeys("abc", bb.arms.linear(4, prior_sd=1, noise_sd=1)), seed=1),
+        Random(3),
+    )
     x, y = rng.normal(size=(500, 4)), rng.normal(size=500)
     for arm in "abc":
         bandit.update(arm, y, context=x)
@@ -103,7 +111,7 @@ def test_equal_contexts_get_fresh_draws():
 
 
 def named_bandit():
-    bandit = bb.Bandit(dict.fromkeys("ab", bb.arms.linear(["age", "dose"])), seed=1)
+    bandit = bb.Bandit(dict.fromkeys("ab", bb.arms.linear(["age", "dose"], prior_sd=1, noise_sd=1)), seed=1)
     bandit.update("a", [3, 1], context=pd.DataFrame({"id": ["x", "y"], "dose": [0, 1], "age": [1, 0]}))
     return bandit
 
@@ -122,7 +130,7 @@ def test_features_are_matched_by_name(context):
 
 
 def test_an_unnamed_model_remembers_the_first_labels():
-    bandit = bb.Bandit(dict.fromkeys("ab", bb.arms.linear(2)))
+    bandit = bb.Bandit(dict.fromkeys("ab", bb.arms.linear(2, prior_sd=1, noise_sd=1)))
     bandit.update("a", [3, 1], context=pd.DataFrame({"age": [1, 0], "dose": [0, 1]}))
     assert bandit.prob_best(pd.Series({"dose": 0, "age": 1})).values == pytest.approx(
         named_bandit().prob_best([1, 0]).values

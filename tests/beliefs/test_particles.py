@@ -151,9 +151,9 @@ def test_an_impossible_reward_changes_nothing(rewards, message):
     assert bandit.choose_many(200).equals(twin.choose_many(200))
 
 
-def test_a_flat_prior_alone_is_refused():
+def test_a_flat_prior_with_no_closed_form_is_refused():
     with pytest.raises(ValueError, match="`m` has a flat prior"):
-        bb.Bandit(written(lambda: pm.Normal("reward", pm.Flat("m"), 1)))
+        bb.Bandit(written(lambda: pm.Laplace("reward", pm.Flat("m"), 1)))
 
 
 def test_simulated_particles_play_like_their_conjugate_twin():

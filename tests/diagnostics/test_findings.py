@@ -39,7 +39,9 @@ def test_the_indomethacin_trial():
 
 
 def test_sensitivity_of_a_normal_mean_and_of_prob_best():
-    bandit = bb.Bandit({"a": bb.arms.normal(0, 0.5), "b": bb.arms.normal(1, 0.001)}, seed=1)
+    bandit = bb.Bandit(
+        {"a": bb.arms.normal(0, 0.5, noise_sd=1), "b": bb.arms.normal(1, 0.001, noise_sd=1)}, seed=1
+    )
     bandit.update("a", [2.0] * 4)
     arm = table(diagnose(bandit.posterior(40_000)), "arms").iloc[0]
     assert arm["shift_stronger"] == pytest.approx((8 / 9 - 1) * np.sqrt(8), abs=0.02)

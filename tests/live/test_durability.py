@@ -225,7 +225,9 @@ def test_format_1_opens(tmp_path):
     """Never make this file again: every later release must read it as it is."""
     with closing(sqlite3.connect(tmp_path / "old.sqlite")) as connection:
         connection.executescript(Path(__file__).with_name("format_1.sql").read_text())
-    bandit = bb.Bandit(dict.fromkeys("ab", bb.arms.linear(1)), store=tmp_path / "old.sqlite")
+    bandit = bb.Bandit(
+        dict.fromkeys("ab", bb.arms.linear(1, prior_sd=1, noise_sd=1)), store=tmp_path / "old.sqlite"
+    )
     history = bandit.history()
     np.testing.assert_array_equal(history.reward, [0.5, np.nan, np.nan])
     assert history.lost.tolist() == [False, True, False]

@@ -27,7 +27,11 @@ from bayesbandit.simulation.bounds import least_stopping_time
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
-COIN, NORMAL, UNKNOWN = bb.arms.beta_bernoulli(), bb.arms.normal(), bb.arms.normal_gamma()
+COIN, NORMAL, UNKNOWN = (
+    bb.arms.beta_bernoulli(),
+    bb.arms.normal(mu=0, sigma=1, noise_sd=1),
+    bb.arms.normal_gamma(mu=0, kappa=0.01, alpha=1, beta=1),
+)
 DIVERGENCES = {
     "bernoulli": lambda p, q: special.kl_div(p, q) + special.kl_div(1 - p, 1 - q),
     "poisson": special.kl_div,
@@ -407,8 +411,8 @@ HARD = {
     "late rewards": (COIN, lambda: env.Bernoulli([0.5, 0.5]), {"delay": stats.geom(0.05)}),
     "normal": (NORMAL, lambda: env.Normal([0, 0]), {}),
     "unknown variances": (UNKNOWN, lambda: env.Normal([0, 0], [1, 5]), {}),
-    "counts": (bb.arms.gamma_poisson(), lambda: env.Poisson([3, 3]), {}),
-    "times": (bb.arms.gamma_exponential(), lambda: _times([2, 2]), {}),
+    "counts": (bb.arms.gamma_poisson(alpha=1, beta=1), lambda: env.Poisson([3, 3]), {}),
+    "times": (bb.arms.gamma_exponential(alpha=2, beta=1), lambda: _times([2, 2]), {}),
 }
 
 

@@ -318,7 +318,14 @@ def test_combinations_are_looked_up_by_variable():
 
 
 def looped(environment, better="lower"):
-    return bb.simulate(problem("looped", bb.arms.normal())[0], CUCB(), environment, 3, 2, better=better)
+    return bb.simulate(
+        problem("looped", bb.arms.normal(mu=0, sigma=1, noise_sd=1))[0],
+        CUCB(),
+        environment,
+        3,
+        2,
+        better=better,
+    )
 
 
 @pytest.mark.parametrize(
@@ -368,7 +375,9 @@ def test_names_and_actions_come_as_arrays(form):
 
 @pytest.mark.parametrize("policy", [CUCB(), CombinatorialThompson()])
 def test_costs_clearly_below_zero_are_refused_in_a_network_with_a_cycle(policy):
-    bandit = bb.Bandit(problem("looped", bb.arms.normal())[0], policy, 1, better="lower")
+    bandit = bb.Bandit(
+        problem("looped", bb.arms.normal(mu=0, sigma=1, noise_sd=1))[0], policy, 1, better="lower"
+    )
     for noise in (-1, 1) * 20:
         bandit.update(pairs("sa at"), [noise - 0.1, 1])  # As a free edge might show.
         bandit.update(pairs("sb bt"), [1, noise - 3])

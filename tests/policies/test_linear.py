@@ -11,7 +11,7 @@ from tests.policies.contexts import index_at, random_data, taught
 
 SEEDS = st.integers(0, 10_000)
 QUICK = settings(max_examples=15, deadline=None, derandomize=True)
-THREE = dict.fromkeys(range(3), bb.arms.linear(3))
+THREE = dict.fromkeys(range(3), bb.arms.linear(3, prior_sd=1, noise_sd=1))
 
 
 def ridge_index(seen, rewards, x, alpha=1.0, ridge=1.0, pending=()):
@@ -21,7 +21,9 @@ def ridge_index(seen, rewards, x, alpha=1.0, ridge=1.0, pending=()):
 
 
 def test_one_row_by_hand():
-    agent = taught(LinUCB(alpha=1), dict.fromkeys("ab", bb.arms.linear(1)), [0], [1], [1])
+    agent = taught(
+        LinUCB(alpha=1), dict.fromkeys("ab", bb.arms.linear(1, prior_sd=1, noise_sd=1)), [0], [1], [1]
+    )
     assert index_at(agent, 1) == pytest.approx([1.2071, 1], abs=1e-4)
 
 
@@ -61,7 +63,9 @@ def test_a_ridge_replaces_any_prior_and_serves_any_model():
 
 def test_an_unknown_noise_sets_the_unit_of_the_width():
     _, x, y = random_data(0, 30, 1, 2)
-    agent = taught(LinUCB(), {"a": bb.arms.linear(2, noise_sd=None)}, [0] * 30, x, 5 * y)
+    agent = taught(
+        LinUCB(), {"a": bb.arms.linear(2, noise_sd=None, prior_sd=1, alpha=1, beta=1)}, [0] * 30, x, 5 * y
+    )
     squares = 25 * (y @ y - y @ x @ np.linalg.solve(np.eye(2) + x.T @ x, x.T @ y))
     sd = np.sqrt((1 + squares / 2) / (1 + 15))
     assert index_at(agent, x[0]) == pytest.approx([ridge_index(x, 5 * y, x[0], alpha=sd)])
@@ -89,7 +93,7 @@ def test_hybrid_linucb_follows_the_recursion_of_li_et_al(seed):
         wanted.append(
             z @ beta + own @ (b[k] - cross[k] @ beta) + np.sqrt(gap @ np.linalg.solve(a0, gap) + x @ own)
         )
-    agent = taught(LinUCB(), bb.arms.hybrid(3, 2, 2), arms[1:], contexts[1:], y[1:])
+    agent = taught(LinUCB(), bb.arms.hybrid(3, 2, 2, prior_sd=1, noise_sd=1), arms[1:], contexts[1:], y[1:])
     np.testing.assert_allclose(index_at(agent, contexts[0]), wanted)
 
 
@@ -97,7 +101,7 @@ def test_hybrid_linucb_follows_the_recursion_of_li_et_al(seed):
 @given(SEEDS)
 def test_action_vectors_share_one_regression(seed):
     arms, contexts, y = random_data(seed, 15, 4, 4, 3)
-    agent = taught(LinUCB(), bb.arms.action_vectors(4, 3), arms, contexts, y)
+    agent = taught(LinUCB(), bb.arms.action_vectors(4, 3, prior_sd=1, noise_sd=1), arms, contexts, y)
     wanted = [ridge_index(contexts[np.arange(15), arms], y, x) for x in contexts[0] + 1]
     np.testing.assert_allclose(index_at(agent, contexts[0] + 1), wanted)
 
@@ -107,7 +111,7 @@ def test_action_vectors_share_one_regression(seed):
 def test_pending_pulls_narrow_the_width_whatever_the_order_of_events(seed):
     rng, bandit = (
         np.random.default_rng(seed),
-        bb.Bandit(dict.fromkeys(range(2), bb.arms.linear(3)), LinUCB(), seed),
+        bb.Bandit(dict.fromkeys(range(2), bb.arms.linear(3, prior_sd=1, noise_sd=1)), LinUCB(), seed),
     )
     out, seen = {}, []
     for step in range(120):
@@ -131,7 +135,7 @@ def test_pending_pulls_narrow_the_width_whatever_the_order_of_events(seed):
 
 
 def test_a_lost_reward_stops_narrowing_the_width():
-    bandit = bb.Bandit({"a": bb.arms.linear(1)}, LinUCB())
+    bandit = bb.Bandit({"a": bb.arms.linear(1, prior_sd=1, noise_sd=1)}, LinUCB())
     first = [bandit.choose([1.0]) for _ in range(3)]
     bandit.mark_lost(first[0])
     bandit.observe(first[1], 0)
@@ -142,7 +146,11 @@ def test_a_lost_reward_stops_narrowing_the_width():
 
 @pytest.mark.parametrize(
     "arms",
-    [THREE, dict.fromkeys(range(3), bb.arms.linear(3, noise_sd=None)), bb.arms.hybrid(3, 1, 1, noise_sd=2)],
+    [
+        THREE,
+        dict.fromkeys(range(3), bb.arms.linear(3, noise_sd=None, prior_sd=1, alpha=1, beta=1)),
+        bb.arms.hybrid(3, 1, 1, noise_sd=2, prior_sd=1),
+    ],
 )
 def test_a_batch_is_decided_as_one_at_a_time(arms):
     together, apart = (bb.Bandit(arms, LinUCB(3), 1) for _ in range(2))
@@ -177,13 +185,17 @@ def test_linrel_follows_the_definition_of_auer(seed, rows):
         weights = (z[large] / eigenvalues[large]) @ vectors[:, large].T @ past
         width = np.linalg.norm(weights) * np.sqrt(np.log(2 * 50 * 4 / 0.1)) + np.linalg.norm(z[~large])
         wanted.append(y @ weights + width)
-    agent = taught(LinRel(delta=0.1), bb.arms.action_vectors(4, 3), arms, contexts, y, horizon=50)
+    agent = taught(
+        LinRel(delta=0.1), bb.arms.action_vectors(4, 3, prior_sd=1, noise_sd=1), arms, contexts, y, horizon=50
+    )
     np.testing.assert_allclose(index_at(agent, contexts[0] + 1), wanted)
 
 
 @pytest.mark.parametrize("policy", [LinUCB(), LinRel()])
 def test_collinear_contexts_of_size_1e8_leave_the_unseen_direction_open(policy):
-    agent = taught(policy, {"a": bb.arms.linear(2)}, [0] * 3, [[1e8, 1e8]] * 3, [2e8] * 3)
+    agent = taught(
+        policy, {"a": bb.arms.linear(2, prior_sd=1, noise_sd=1)}, [0] * 3, [[1e8, 1e8]] * 3, [2e8] * 3
+    )
     assert index_at(agent, [1, 1]) == pytest.approx([2], abs=1e-6)
     assert index_at(agent, [1, -1]) == pytest.approx([2**0.5], abs=1e-6)
 
@@ -202,7 +214,7 @@ def test_glmucb_in_its_three_forms():
         "curvature": 2 * mean + 3 * 2 * sd,
     }
     for form, index in wanted.items():
-        agent = taught(GLMUCB(3, form), {"a": bb.arms.logistic(1)}, [0] * 200, x, y)
+        agent = taught(GLMUCB(3, form), {"a": bb.arms.logistic(1, prior_sd=1)}, [0] * 200, x, y)
         assert index_at(agent, 2) == pytest.approx([index], abs=0.1 * 2 * sd)
 
 
@@ -211,7 +223,7 @@ def test_glmucb_in_its_three_forms():
     [(bb.arms.logistic, 1 / 4), (bb.arms.probit, 2 / np.pi), (bb.arms.poisson_regression, 1)],
 )
 def test_a_pending_glm_pull_counts_by_its_information(model, information):
-    bandit = bb.Bandit({"a": model(1)}, GLMUCB(form="curvature"))
+    bandit = bb.Bandit({"a": model(1, prior_sd=1)}, GLMUCB(form="curvature"))
     bandit.choose_many(3, context=[2.0])
     assert index_at(bandit._agent, 1) == pytest.approx([(1 + 3 * 4 * information) ** -0.5])
 
@@ -232,7 +244,13 @@ def test_regret_is_within_the_bound_of_the_elliptical_potential():
     policies = {"linucb": LinUCB(2), "linrel": LinRel(2), "uniform": bb.policies.Uniform()}
     environment = bb.environments.ActionVectors([0.6, -0.8, 0])
     regret = bb.simulate(
-        bb.arms.action_vectors(10, 3), policies, environment, 2000, 8, 1, delay=stats.poisson(1)
+        bb.arms.action_vectors(10, 3, prior_sd=1, noise_sd=1),
+        policies,
+        environment,
+        2000,
+        8,
+        1,
+        delay=stats.poisson(1),
     )["runs"]["regret"]
     bound = 2 * 2 * np.sqrt(2 * 2000 * 3 * np.log(1 + 2000 / 3))
     assert regret[:2].max() < bound / 5 < bound < regret[2].min()
@@ -259,7 +277,9 @@ def test_a_large_batch_of_mixed_arms_is_ridge_regression():
 def test_no_arm_that_a_long_batch_skips_could_have_won(scales, better, seen):
     arms, x, y = random_data(1, seen + 1500, 3, 5)
     x, y, rows, sign = x * scales, y[:seen], [], 1 if better == "higher" else -1
-    bandit = bb.Bandit(dict.fromkeys(range(4), bb.arms.linear(5)), LinUCB(2), 1, better=better)
+    bandit = bb.Bandit(
+        dict.fromkeys(range(4), bb.arms.linear(5, prior_sd=1, noise_sd=1)), LinUCB(2), 1, better=better
+    )
     bandit.update(arms[:seen], y, x[:seen])
     for part in np.split(x[seen:], 3):
         rows += zip(part / scales, bandit.choose_many(context=part).arm, strict=True)

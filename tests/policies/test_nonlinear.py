@@ -112,7 +112,11 @@ def test_abse_bursts_when_its_formula_says_and_children_inherit_the_arms_left():
 @QUICK
 @given(st.integers(0, 10_000), st.booleans())
 def test_a_linear_kernel_is_linucb(seed, vectors):
-    arms = bb.arms.action_vectors(3, 4, noise_sd=2) if vectors else dict.fromkeys(range(3), bb.arms.linear(4))
+    arms = (
+        bb.arms.action_vectors(3, 4, noise_sd=2, prior_sd=1)
+        if vectors
+        else dict.fromkeys(range(3), bb.arms.linear(4, prior_sd=1, noise_sd=1))
+    )
     bandits = [bb.Bandit(arms, kind, seed) for kind in (KernelUCB(0.7, "linear", ridge=3), LinUCB(0.7, 3))]
     _, contexts, y = random_data(seed, 40, 3, *((3, 4) if vectors else (4,)))
     for step, x in enumerate(contexts):

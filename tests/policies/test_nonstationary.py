@@ -185,7 +185,12 @@ def test_a_reopened_store_forgets_alike(policy, model, tmp_path):
         (lambda: Forgetful(p.Thompson), "Call it"),
         (lambda: Forgetful(p.EXP3()), "EXP3, which keeps its own record"),
         (lambda: Forgetful(DiscountedUCB()), "forgets already"),
-        (lambda: bb.Bandit({"a": bb.arms.normal()}, Forgetful()).update("a", 1, censored=True), "censored"),
+        (
+            lambda: bb.Bandit({"a": bb.arms.normal(mu=0, sigma=1, noise_sd=1)}, Forgetful()).update(
+                "a", 1, censored=True
+            ),
+            "censored",
+        ),
     ],
 )
 def test_refusals(make, message):

@@ -201,7 +201,7 @@ def test_poker_prices_by_hand(agent_after):
 
 
 def test_poker_opens_with_two_arms_twice_and_needs_a_horizon():
-    arms = dict.fromkeys(range(50), bb.arms.normal())
+    arms = dict.fromkeys(range(50), bb.arms.normal(mu=0, sigma=1, noise_sd=1))
     pulls = bb.simulate(arms, POKER(), bb.environments.Prior(), 4, 20, 1)["runs"]["pulls"]
     assert ((pulls == 2).sum("arm") == 2).all()
     with pytest.raises(ValueError, match=r"POKER needs.*horizon="):

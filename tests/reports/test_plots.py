@@ -20,7 +20,7 @@ def coins(policy=None, **options):
 
 
 def lines():
-    bandit = bb.Bandit(dict.fromkeys("ab", bb.arms.linear(["x", "z"])), seed=1)
+    bandit = bb.Bandit(dict.fromkeys("ab", bb.arms.linear(["x", "z"], prior_sd=1, noise_sd=1)), seed=1)
     bandit.update("a", [1.0, 3.0], context=[[1, 0], [2, 0]])
     return bandit
 

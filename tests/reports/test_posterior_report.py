@@ -61,7 +61,7 @@ def test_no_data_and_one_arm(path):
 
 
 def test_many_arms_make_a_short_page(path, rng):
-    bandit = bb.Bandit(dict.fromkeys(range(150), bb.arms.normal()), seed=1)
+    bandit = bb.Bandit(dict.fromkeys(range(150), bb.arms.normal(mu=0, sigma=1, noise_sd=1)), seed=1)
     for arm in range(5, 150):
         bandit.update(arm, rng.normal(5 * (arm == 140), 1, 3))
     bandit.report(path)

@@ -52,13 +52,13 @@ KINDS = {
     "flat prior": both(bb.arms.beta_bernoulli),
     "normal-gamma": both(bb.arms.normal_gamma),
     "categorical": both(lambda: bb.arms.dirichlet_categorical([1, 2, 1])),
-    "censored": both(bb.arms.gamma_exponential),
-    "linear": both(lambda: bb.arms.linear(["age", "dose"], noise_sd=None)),
-    "GLM": both(lambda: bb.arms.logistic(2)),
+    "censored": both(lambda: bb.arms.gamma_exponential(2, 1)),
+    "linear": both(lambda: bb.arms.linear(["age", "dose"], noise_sd=None, prior_sd=1, alpha=1, beta=1)),
+    "GLM": both(lambda: bb.arms.logistic(2, prior_sd=1)),
     "particles": both(student),
     "whole number": both(whole_number),
     "joint": pooled,
-    "mixed": lambda: {"a": bb.arms.beta_bernoulli(2, 2), "b": bb.arms.normal()},
+    "mixed": lambda: {"a": bb.arms.beta_bernoulli(2, 2), "b": bb.arms.normal(mu=0, sigma=1, noise_sd=1)},
     "known": lambda: {"a": bb.arms.beta_bernoulli(2, 2), "b": known()},
 }
 
@@ -153,7 +153,7 @@ def test_a_subset_is_announced_is_the_same_for_every_model_and_suits_arviz(monke
 def test_an_average_over_more_contexts_than_the_budget_keeps_its_precision():
     rng = np.random.default_rng(0)
     cases, w = rng.normal(size=(50_000, 2)), rng.normal(1, 0.003, (1, 1, 100, 2))
-    group = Draws(read_model(bb.arms.logistic(2)), np.arange(1), {"w": w})
+    group = Draws(read_model(bb.arms.logistic(2, prior_sd=1)), np.arange(1), {"w": w})
     cases[:, 0] += 1
     exact = special.expit(cases @ w[0, 0].T).mean(axis=0)
     np.testing.assert_allclose(

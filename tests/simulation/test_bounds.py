@@ -7,7 +7,9 @@ from bayesbandit.policies import Uniform
 
 
 def curves(truth, **options):
-    return bb.simulate(dict.fromkeys("abc", bb.arms.normal()), Uniform(), truth, 5, 2, 1, **options)["curves"]
+    return bb.simulate(
+        dict.fromkeys("abc", bb.arms.normal(mu=0, sigma=1, noise_sd=1)), Uniform(), truth, 5, 2, 1, **options
+    )["curves"]
 
 
 @pytest.mark.parametrize(

@@ -141,9 +141,17 @@ def test_prior_truths_heed_the_models_own_evidence():
 @pytest.mark.parametrize(
     ("model", "environment", "expected"),
     [
-        (bb.arms.linear(2), env.Linear([[3, 0], [0, 4]]), 5 / np.sqrt(2 * np.pi)),
-        (bb.arms.logistic(2), env.GLM([[2, 0], [-2, 0]], contexts=[[1, 0], [-1, 5]]), np.tanh(1) / 2),
-        (bb.arms.linear(1), env.Prior(lambda rng, count: np.ones((count, 1))), 1 / np.sqrt(np.pi)),
+        (bb.arms.linear(2, prior_sd=1, noise_sd=1), env.Linear([[3, 0], [0, 4]]), 5 / np.sqrt(2 * np.pi)),
+        (
+            bb.arms.logistic(2, prior_sd=1),
+            env.GLM([[2, 0], [-2, 0]], contexts=[[1, 0], [-1, 5]]),
+            np.tanh(1) / 2,
+        ),
+        (
+            bb.arms.linear(1, prior_sd=1, noise_sd=1),
+            env.Prior(lambda rng, count: np.ones((count, 1))),
+            1 / np.sqrt(np.pi),
+        ),
     ],
 )
 def test_contextual_environments(model, environment, expected):

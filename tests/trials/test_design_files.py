@@ -62,12 +62,12 @@ FAULTS = [
     ({"model": {"family": "beta_bernoulli", "alpha": 10**400}}, "model.alpha must"),
     ({"stopping": {"superiority": 10**400}}, "stopping.superiority must"),
     ({"model": {"family": "normal", "noise_sd": [1, 2, 3]}}, "model.noise_sd has 3 values"),
-    ({"model": {"family": "linear", "features": 1}}, "model.prior_sd is missing"),
+    ({"model": {"family": "linear", "features": 1, "alpha": 2}}, "model.beta is missing"),
     (PREDICTS | {"looks": {"events": [5, 9], "size": 20}, "data": {"censored": "c"}}, "looks.outcomes"),
     (PREDICTS | {"scenarios": {"s": {"means": [1, 2], "grid": {"follow_up": [1, 2]}}}}, "same follow_up"),
     (PREDICTS | {"scenarios": {"s": {"means": [1, 2], "accrual": 3}}}, "Give follow_up and looks.randomised"),
     ({"model": {"famly": "normal"}}, "Did you mean 'family'?"),
-    ({"model": {"family": "normal_gamma"}}, "model.mu is missing"),
+    ({"model": {"family": "normal_gamma", "kappa": 1}}, "model.mu is missing"),
     ({"model": {"source": "nowhere.py:model"}}, "does not exist"),
     ({"scenarios": {"s": {"means": [0.3]}}}, "scenarios.s.means has 1 values, but there are 2 arms"),
     ({"scenarios": {"s": {"means": [0.3, 30]}}}, "scenarios.s.means must lie from 0 to 1, not 30"),
@@ -163,8 +163,6 @@ def test_a_file_that_cannot_be_simulated_can_still_be_analysed(tmp_path):
     for arm, own in data.groupby("arm")["outcome"]:
         half = figures["mean_reward_upper", arm] - own.mean()
         assert half == pytest.approx(1.984 * own.sem(), rel=0.03)
-    with pytest.raises(ValueError, match=r"model\.mu is missing, and no arm has two"):
-        bb.trials.load(file).analyze(data[:2])
 
     model = 'family = "linear"\nfeatures = ["age"]\n[scenarios.s]\nmeans = [0, 1]\nsds = 1'
     file.write_text(TEXT.replace('source = "own/model.py:model"', model))

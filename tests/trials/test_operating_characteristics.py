@@ -80,10 +80,10 @@ def test_normal_outcomes_have_the_z_tests_power_and_the_t_intervals_width(run, s
     keys = {"looks": {"outcomes": [100, 200]}, "stopping": {"superiority": [1, 0.975]}}
     n = np.arange(50, 151)
     weights = stats.binom.pmf(n, 200, 0.5)
-    known = run(scenario, 10_000, model={"family": "normal"}, **keys)
+    known = run(scenario, 10_000, model={"family": "normal", "noise_sd": 2}, **keys)
     known.near("power", weights @ stats.norm.cdf(0.25 / np.sqrt(1 / n + 1 / (200 - n)) - 1.959964))
-    unknown = run(scenario, 10_000, model={"family": "normal_gamma", "alpha": 1e-3, "beta": 1e-3}, **keys)
-    width = 2 * stats.t.ppf(0.975, n) * 2 * stats.chi.mean(n - 1) / n
+    unknown = run(scenario, 10_000, model={"family": "normal"}, **keys)
+    width = 2 * stats.t.ppf(0.975, n - 1) * 2 * stats.chi.mean(n - 1) / np.sqrt(n * (n - 1))
     unknown.near(("interval_width", "A"), weights @ width, error=1e-4)
     unknown.near(("rmse", "A"), 2 * np.sqrt(weights @ (1 / n)))
 

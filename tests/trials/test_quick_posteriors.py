@@ -68,7 +68,7 @@ def test_batches_give_the_exact_posterior_of_the_averaged_means(link):
 
 @pytest.mark.parametrize("family", ["logistic", "probit", "poisson_regression"])
 def test_averaged_means_are_those_of_the_beliefs_own_draws(family):
-    rng, arms = Random(4), read_arms({"A": bb.arms.FAMILIES[family](1, intercept=True)})
+    rng, arms = Random(4), read_arms({"A": bb.arms.FAMILIES[family](1, prior_sd=1, intercept=True)})
     belief, x, rows = build_belief(arms, 2, rng), rng.normal(size=(1200, 1)), np.arange(2).repeat(600)
     y = (rng.random(1200) < special.expit(x[:, 0] - rows)).astype(float)
     belief.update(Feedback(rows, 0 * rows, y, x))

@@ -46,7 +46,7 @@ class Ridge(LinearBelief):
 
 @cache
 def _plain_regression(features: int) -> RewardModel:
-    return read_model(stock.linear(features))
+    return read_model(stock.linear(features, prior_sd=1, noise_sd=1))
 
 
 def _to_coefficients(form: Regression, model: RewardModel, sd: float) -> Floats:

@@ -141,6 +141,7 @@ def sensitivity(section: Section, findings: Findings) -> None:
 
 def prior_and_computation(section: Section, findings: Findings) -> None:
     sizes, record = findings.review["prior_sizes"], findings.review["computation"]
+    sizes = np.where(np.less(sizes, 1e-9), 0.0, sizes)  # What is left of a flat prior's stand-in.
     worth = [
         "an unknown number of" if np.isnan(size) else f"{size:,.3g}" if size < 100 else number(size)
         for size in sizes

@@ -5,25 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from bayesbandit.reports.design.priors import stock_model
 from bayesbandit.reports.toolkit.formatting import counted, listing
-from bayesbandit.trials.decisions.sources import family_parameters, unscaled
-from bayesbandit.trials.designs.design import Design
+from bayesbandit.trials.decisions.sources import family_parameters
+from bayesbandit.trials.designs.design import Design, unstated_scales
 from bayesbandit.trials.designs.fields import interim_and_final
 from bayesbandit.trials.designs.scenarios import Scenario
-
-_FAMILIES = {
-    "beta_bernoulli": "binary, with an independent Beta({alpha}, {beta}) prior on each arm's rate",
-    "normal": (
-        "normal with a known standard deviation of {noise_sd}. Each arm's mean has a normal prior with mean "
-        "{mu} and standard deviation {sigma}"
-    ),
-    "normal_gamma": (
-        "normal, with an unknown variance in each arm. The prior on an arm's mean is centred on {mu} and "
-        "worth {kappa} patients; that on its precision is Gamma({alpha}, {beta})"
-    ),
-    "gamma_poisson": "a Poisson count, with a Gamma({alpha}, {beta}) prior on each arm's mean",
-    "gamma_exponential": "an exponential time, with a Gamma({alpha}, {beta}) prior on each arm's hazard",
-}
 
 
 def plain(value: Any) -> str:
@@ -90,21 +77,15 @@ def _arms(design: Design) -> Iterator[str]:
 
 def _model(design: Design) -> Iterator[str]:
     model = design.model
-    if missing := unscaled(design):
+    if missing := unstated_scales(model):
         yield f"Each arm has the stock model {model.family}, with {listing(missing)} still to be set."
-    elif model.family in _FAMILIES:
-        stated = {key: plain(value) for key, value in family_parameters(design).items()}
-        yield f"The outcome is {_FAMILIES[model.family].format(**stated)}."
     elif model.family:
-        yield f"Each arm has the stock model {model.family}, with {plain(model.parameters)}."
+        yield from stock_model(model.family, family_parameters(design), plain)
     else:
         named = isinstance(model.source, str) and ".py:" in model.source
         yield f"Outcomes are analysed with {f'the PyMC model {model.source}' if named else 'a PyMC model'}."
     if model.scaled:
-        yield (
-            f"The design does not state {listing(model.scaled)}, so the prior takes its scale from the "
-            f"{'scenarios' if design.scenarios else 'data'}, and is weak on that scale."
-        )
+        yield f"The design does not state {listing(model.scaled)}, which the prior takes from the plan."
     if model.time:
         yield f"The model's feature {model.time} runs from 0 at the first patient to 1 at the last."
 

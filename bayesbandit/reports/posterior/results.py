@@ -1,5 +1,7 @@
 """The sections that say what a posterior holds, and how much of that is the prior's."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -10,6 +12,12 @@ from bayesbandit.reports.posterior import charts
 from bayesbandit.reports.posterior.wording import beside, leading, prior_concerns, setting, span
 from bayesbandit.reports.toolkit.formatting import MISSING, number, probability, with_error
 from bayesbandit.reports.toolkit.page import Page
+
+
+def _is_flat(arm: Any) -> bool:
+    """A flat prior is drawn as a stand-in that dwarfs any scale, or any posterior that has seen data."""
+    width = arm.prior_upper - arm.prior_lower
+    return not width < 1e15 or (arm.count > 0 and width > 1e8 * (arm.upper - arm.lower) > 0)
 
 
 def add_arms(page: Page, findings: xr.DataTree) -> None:
@@ -24,7 +32,7 @@ def add_arms(page: Page, findings: xr.DataTree) -> None:
             else {}
         )
         | {
-            "Prior 95% interval": span(arm.prior_lower, arm.prior_upper),
+            "Prior 95% interval": "Flat" if _is_flat(arm) else span(arm.prior_lower, arm.prior_upper),
             "Posterior mean": beside(arm.mean, arm.lower, arm.upper),
             "Posterior 95% interval": span(arm.lower, arm.upper),
         }
@@ -92,8 +100,8 @@ def add_prior(page: Page, findings: xr.DataTree) -> None:
         )
         share = 1 / (1 + arms["count"] / arms["prior_size"])
         columns["Prior worth, in pulls"] = [
-            "known" if x == np.inf else f"{float(f'{x:.3g}'):,g}" if x > 0 else MISSING
-            for x in arms["prior_size"]
+            "known" if x == np.inf else f"{float(f'{x:.3g}'):,g}" if x >= 0 else MISSING
+            for x in arms["prior_size"].mask(arms["prior_size"].between(0, 1e-9), 0.0)
         ]
         columns["Share of all information"] = [
             MISSING if np.isnan(x) else "<0.1%" if x < 0.001 else f"{x:.1%}" for x in share

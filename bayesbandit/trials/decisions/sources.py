@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pymc as pm
 
 from bayesbandit.arms import FAMILIES, Arms, read_arms
@@ -17,15 +16,8 @@ from bayesbandit.arms.model import read_model
 from bayesbandit.checks import brief, suggestion
 from bayesbandit.policies.base import Policy, checked_policy
 from bayesbandit.policies.registry import build_policy, parse_policy
-from bayesbandit.trials.designs.design import Design
+from bayesbandit.trials.designs.design import Design, unstated_scales
 from bayesbandit.trials.designs.fields import AnalysisOnlyError
-
-# Their stock priors suit outcomes of about unit size, and would bias a trial on any other scale.
-_WITH_UNITS = {
-    "normal": ("mu", "sigma", "noise_sd"),
-    "normal_gamma": ("mu", "beta"),
-    "linear": ("prior_sd", "noise_sd"),
-}
 
 
 def named_object(folder: Path, key: str, reference: Any) -> Any:
@@ -64,6 +56,11 @@ def _run(path: Path, content: bytes) -> dict[str, Any]:
     return runpy.run_path(str(path))
 
 
+def forget_files() -> None:
+    """Run each file afresh when it is next named, since what it imports or reads may have changed."""
+    _run.cache_clear()
+
+
 def named_policy(folder: Path, key: str, reference: Any, options: Mapping[str, Any]) -> Policy:
     """From a name in `bb.policies`, or "file.py:name", or the policy itself. A class is given `options`."""
     stock = isinstance(reference, str) and ".py:" not in reference
@@ -87,42 +84,10 @@ def family_parameters(design: Design) -> dict[str, Any]:
     """Every parameter of the design's stock family, stated or by default."""
     family = FAMILIES.get(design.model.family or "")
     known = inspect.signature(family).parameters.values() if family else ()
-    return {p.name: p.default for p in known if p.default is not p.empty} | design.model.parameters
-
-
-def unscaled(design: Design) -> list[str]:
-    """The parameters that have units, and that neither the design nor its scenarios give."""
-    return [
-        key for key in _WITH_UNITS.get(design.model.family or "", ()) if key not in design.model.parameters
-    ]
-
-
-def _data_can_scale(design: Design) -> bool:
-    """A noise that is taken as known is never estimated."""
-    return bool(unscaled(design)) and not design.scenarios and "noise_sd" not in unscaled(design)
-
-
-def scaled_to_data(design: Design, source: Any) -> Design:
-    """The design, with a prior that no scenario scales made weak in the units of the data."""
-    if not _data_can_scale(design):
-        return design
-    from bayesbandit.tables import read_table
-
-    data = design.data
-    table = read_table(
-        source, [data.arm, data.outcome], decimal=data.decimal, dates=data.dates, sheet=data.sheet
-    )
-    arms, outcomes = table[data.arm].choices(design.arms), table[data.outcome].outcomes(data.numbers)
-    seen = np.isfinite(outcomes)
-    by_arm = [own for arm in range(len(design.arms)) if len(own := outcomes[seen & (arms == arm)])]
-    if not (sds := [float(own.std(ddof=1)) for own in by_arm if np.ptp(own) > 0]):
-        raise ValueError(
-            f"model.{unscaled(design)[0]} is missing, and no arm has two unlike outcomes to scale it by. "
-            f"State {', '.join(unscaled(design))}."
-        )
-    means = [float(own.mean()) for own in by_arm]
-    observed = {key: np.resize(x, len(design.arms)) for key, x in (("means", means), ("sds", sds))}
-    return design.replace(scenarios={"observed": observed}).replace(scenarios=None)
+    defaults = {p.name: p.default for p in known if p.default is not p.empty}
+    if "intercept" in defaults:  # Without one, the arms could not differ for the average patient.
+        defaults["intercept"] = True
+    return defaults | design.model.parameters
 
 
 def design_arms(design: Design) -> Arms:
@@ -138,13 +103,12 @@ def design_arms(design: Design) -> Arms:
     for key, parameter in known.items():
         if key not in given and parameter.default is parameter.empty:
             raise ValueError(f"model.{key} is missing, and the family {name} needs it.")
-    if missing := unscaled(design):
-        raise (AnalysisOnlyError if _data_can_scale(design) else ValueError)(
-            f"model.{missing[0]} is missing, and no scenario gives both means and sds to scale it from. Add "
-            f"sds to a scenario, or state {', '.join(missing)}."
+    if missing := unstated_scales(design.model):
+        raise AnalysisOnlyError(
+            f"model.{missing[0]} is missing: the prior is stated in part, and no scenario gives the means "
+            f"and sds to complete it. State {' and '.join(missing)}, or leave the prior out for a flat one."
         )
-    if "intercept" in known:  # Without one, the arms could not differ for the average patient.
-        given = {"intercept": True} | given
+    given = family_parameters(design)
     noises = given.get("noise_sd")
     each = [given | {"noise_sd": sd} for sd in noises] if isinstance(noises, list) else [given]
     try:

@@ -97,7 +97,7 @@ def _stopping(design: "Design") -> None:
             raise ValueError(
                 "stopping.predictive censors times at follow_up. Give all scenarios the same follow_up."
             )
-        if design.data.censored and not design.looks.outcomes:
+        if (design.data.censored or design.data.event) and not design.looks.outcomes:
             raise ValueError(
                 "stopping.predictive needs looks.outcomes where times are censored. Use futility."
             )

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 _LARGEST_FILE = 2**22
+_WITH_UNITS = ("normal", "normal_gamma", "gamma_poisson", "gamma_exponential", "linear")
 
 
 def _model(given: Any) -> Any:
@@ -182,42 +183,39 @@ class Design(f.Section):
         return self.arms.index(name)
 
 
+def unstated_scales(model: Model) -> list[str]:
+    """Where a stock prior is stated in part: the parameters with the outcome's units that it still needs."""
+    given = {key for key, value in model.parameters.items() if value is not None}
+    needs = {"beta": {"alpha"}, "mu": {"sigma", "kappa"}} if model.family in _WITH_UNITS else {}
+    return [key for key, partners in needs.items() if partners & given and key not in given]
+
+
 def _scaled_prior(design: Design) -> dict[str, Any]:
-    """Omitted parameters of a family whose outcome has units, such that the prior is weak in those units."""
-    family, given = design.model.family, design.model.parameters
+    """What a stock prior that is stated in part takes from the scenarios. One that is left out is flat."""
+    family = design.model.family
+    given = {key: value for key, value in design.model.parameters.items() if value is not None}
     stated = [scenario for scenario in design.scenarios.values() if scenario.fixed_means]
-    if not stated:
+    alpha = given.get("alpha", 1)
+    if not stated or not isinstance(alpha, int | float) or alpha <= 0:  # The family refuses that by name.
         return {}
     centre = statistics.fmean(stated[0].fixed_means or ())
-    alpha, mu = given.get("alpha", 2 if family == "gamma_exponential" else 1), given.get("mu", centre)
-    noise = given.get("noise_sd")
-    by_scenario = [own for scenario in stated if (own := scenario.sds or noise)]
-    sds = [sd for own in by_scenario for sd in (own if isinstance(own, list) else [own])]
-    if not all(isinstance(x, int | float) for x in (alpha, mu, *sds)) or min([alpha, *sds]) <= 0:
-        return {}  # The family itself refuses these by name.
-    defaults: dict[str, Any] = {}
-    if family == "gamma_poisson" and centre > 1:
-        defaults = {"beta": alpha / centre}
+    sds = [sd for scenario in stated for sd in np.ravel(scenario.sds or []).tolist() if sd > 0]
+    planned: dict[str, Any] = {"mu": centre}
+    if family == "gamma_poisson" and centre > 0:
+        planned["beta"] = alpha / centre
     elif family == "gamma_exponential" and centre > 0:
-        defaults = {"beta": max(alpha - 1, alpha / 2) * centre}
+        planned["beta"] = max(alpha - 1, alpha / 2) * centre
     elif sds:
-        # The prior must be weak for every arm of every scenario: the least noisy, and the farthest out.
-        origin, first = 0 if family == "linear" else mu, by_scenario[0]
-        reach = max(abs(mean - origin) for scenario in stated for mean in scenario.fixed_means or ())
-        wide, noise = 100 * max(*sds, reach), first if len(set(np.ravel(first))) > 1 else np.max(first)
-        if family == "normal":
-            defaults = {"mu": centre, "sigma": wide, "noise_sd": noise}
-        elif family == "linear":
-            defaults = {"prior_sd": wide, "noise_sd": noise}
-        elif family == "normal_gamma":
-            defaults = {"mu": centre, "beta": alpha * min(sds) ** 2}
-            # The distance from mu counts as spread, with the weight kappa.
-            defaults |= {"kappa": (min(sds) / reach) ** 2} if reach > 10 * min(sds) else {}
-    return {
-        key: value if isinstance(value, list) else float(f"{value:.12g}")
-        for key, value in defaults.items()
-        if key not in given
-    }
+        planned |= {"beta": alpha * min(sds) ** 2, "planned_sd": sds[0]}
+    wanted = unstated_scales(design.model)
+    if isinstance(mu := given.get("mu"), int | float) and sds and not given.keys() & {"sigma", "kappa"}:
+        # A centre alone must be weak for every arm of every scenario: the least noisy, and the farthest out.
+        reach = max(*sds, *(abs(mean - mu) for scenario in stated for mean in scenario.fixed_means or ()))
+        weak = {"sigma": 100 * reach} if family == "normal" else {"kappa": min((min(sds) / reach) ** 2, 0.01)}
+        planned, given, wanted = planned | weak, given | weak, [*wanted, *weak]
+    if {"normal": "sigma", "linear": "prior_sd"}.get(family or "") in given and "noise_sd" not in given:
+        wanted += ["planned_sd"] * ("planned_sd" not in given and "noise_sd" not in design.model.parameters)
+    return {key: float(f"{planned[key]:.12g}") for key in wanted if key in planned}
 
 
 def design_text(file: Path) -> str:
@@ -229,14 +227,15 @@ def design_text(file: Path) -> str:
     return content.decode(encoding)
 
 
-def load(path: str | os.PathLike[str]) -> Design:
+def load(path: str | os.PathLike[str], *, check: bool = True) -> Design:
     """Read and check a design file. This runs the Python files that it names as a `source` or `rule`."""
     file = Path(path)
     try:
         design = Design(**{"name": file.stem} | tomllib.loads(design_text(file)))
         design._folder = file.absolute().parent
-        with contextlib.suppress(f.AnalysisOnlyError):
-            design.check()
+        if check:
+            with contextlib.suppress(f.AnalysisOnlyError):
+                design.check()
     except OSError as error:
         raise ValueError(
             f"Cannot read {file}: {error.strerror}. `bayesbandit new` writes a design."

@@ -18,7 +18,7 @@ type Check = Callable[[Any], Any]
 
 
 class AnalysisOnlyError(ValueError):
-    """The design lacks something that real data would supply, so it can be loaded and analysed."""
+    """The design lacks something that not every use of it needs, so it can still be loaded."""
 
 
 class Section(BaseModel):

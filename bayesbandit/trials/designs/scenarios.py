@@ -132,6 +132,12 @@ class Resample(Section):
     """The value of that column for each arm of the design."""
     delay: f.Text | None = None
     """Its column of delays. A blank one is the median."""
+    ignore: f.Texts | None = None
+    """As `data.ignore`, for this file."""
+    decimal: f.Text | None = None
+    """As `data.decimal`."""
+    sheet: f.Text | None = None
+    """As `data.sheet`."""
 
 
 class Scenario(Section):

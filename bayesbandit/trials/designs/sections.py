@@ -41,7 +41,7 @@ class Model(Section):
     """The feature of the model's context that holds time: 0 at the first patient and 1 at the last possible
     one."""
     scaled: f.Texts | None = None
-    """Filled in for you: the parameters that were taken from the scenarios, or the data."""
+    """Filled in for you: the parameters that were taken from the scenarios."""
 
     @property
     def parameters(self) -> dict[str, Any]:

@@ -15,7 +15,6 @@ from bayesbandit.running.posterior import posterior_tree
 from bayesbandit.running.results import provenance
 from bayesbandit.trials.decisions.evidence import Evidence
 from bayesbandit.trials.decisions.rules import Rules
-from bayesbandit.trials.decisions.sources import scaled_to_data
 from bayesbandit.trials.decisions.standing import REASONS, Standing
 from bayesbandit.trials.designs.design import Design
 from bayesbandit.trials.observed.looks import careful_rules, decision_of, replayed_looks
@@ -35,7 +34,7 @@ def analyze(design: Design, data: Any, look: int | None = None, seed: int = 0) -
     seed = whole_number("seed", seed)
     if look is not None and whole_number("look", look, 1) > design.looks.count:
         raise ValueError(f"look is {look}, but the design has {design.looks.count}. Looks count from 1.")
-    rules = careful_rules(design := scaled_to_data(design, data))
+    rules = careful_rules(design)
     records, rng = read_records(rules, data), Random(seed)
     evidence = records.evidence(rules, rng)
     reached, past, due = _progress(rules, records)

@@ -19,6 +19,15 @@ from bayesbandit.trials.simulation.nulls import Keys, Nulls, possible_claims
 
 BACKGROUND, ACCRUAL, PRIOR = "Background", "Accrual", "Prior"
 _SCEPTICAL, _AUDITED = 10, 4
+_WEAKENING: dict[str, dict[str, float]] = {
+    **{
+        family: {"alpha": 0.5, "beta": 0.5} for family in ("beta_bernoulli", "beta_binomial", "gamma_poisson")
+    },
+    **{family: {"prior_sd": 2} for family in ("linear", "logistic", "probit", "poisson_regression")},
+    "dirichlet_categorical": {"alpha": 0.5},
+    "normal_gamma": {"kappa": 0.5},
+    "normal": {"sigma": 2},
+}
 
 
 def variations(rules: Rules) -> dict[str, tuple[str, Design]]:
@@ -78,19 +87,11 @@ def _faster(accrual: Any, speed: float) -> Any:
 def _priors(nulls: Nulls) -> Iterator[tuple[str, Keys]]:
     """Of a stock family: a weaker prior, and one that pulls every arm towards the background level."""
     model = nulls.design.model
-    now = {"n": 1} | family_parameters(nulls.design)
-    shrinks: dict[str, Any] = {
-        "beta_bernoulli": {"alpha": 0.5, "beta": 0.5},
-        "beta_binomial": {"alpha": 0.5, "beta": 0.5},
-        "gamma_poisson": {"alpha": 0.5, "beta": 0.5},
-        "dirichlet_categorical": {"alpha": 0.5},
-        "normal_gamma": {"kappa": 0.5},
-        "normal": {"sigma": 2},
-    }
-    shrinks |= {family: {"prior_sd": 2} for family in ("linear", "logistic", "probit", "poisson_regression")}
-    by = shrinks.get(model.family or "", {})
+    now = {"n": 1} | {key: x for key, x in family_parameters(nulls.design).items() if x is not None}
+    by = {key: factor for key, factor in _WEAKENING.get(model.family or "", {}).items() if key in now}
     changes = {"Weaker": {key: np.multiply(now[key], factor).tolist() for key, factor in by.items()}}
-    if pulled := nulls.levels and _sceptical(model.family, now, nulls.levels[0]):
+    sds = next((own.sds for own in nulls.design.scenarios.values() if own.sds), 1.0)
+    if pulled := nulls.levels and _sceptical(model.family, now, nulls.levels[0], float(np.max(sds))):
         changes["Sceptical"] = pulled
     else:
         changes["Stronger"] = {key: np.divide(now[key], factor).tolist() for key, factor in by.items()}
@@ -100,21 +101,23 @@ def _priors(nulls: Nulls) -> Iterator[tuple[str, Keys]]:
             yield f"{label}: {', '.join(said)}", {"model": model.given() | keys}
 
 
-def _sceptical(family: str | None, now: dict[str, Any], level: float) -> Keys:
+def _sceptical(family: str | None, now: dict[str, Any], level: float, sd: float) -> Keys:
     """The prior after ten more patients of each arm, with a mean outcome of `level`."""
-    total = _SCEPTICAL * level
+    total, flat = _SCEPTICAL * level, not now.keys() & {"alpha", "beta", "mu"}
+    alpha = now.get("alpha", 0.5 if flat else 2 if family == "gamma_exponential" else 1)
+    beta = now.get("beta", 0)
     match family:
         case "beta_bernoulli" | "beta_binomial":
-            return {"alpha": now["alpha"] + total, "beta": now["beta"] + _SCEPTICAL * now["n"] - total}
+            return {"alpha": alpha + total, "beta": beta + _SCEPTICAL * now["n"] - total}
         case "gamma_poisson":
-            return {"alpha": now["alpha"] + total, "beta": now["beta"] + _SCEPTICAL}
+            return {"alpha": alpha + total, "beta": beta + _SCEPTICAL}
         case "gamma_exponential":
-            return {"alpha": now["alpha"] + _SCEPTICAL, "beta": now["beta"] + total}
+            return {"alpha": alpha + _SCEPTICAL, "beta": beta + total}
         case "normal_gamma":
-            return {"mu": level, "kappa": now["kappa"] + _SCEPTICAL}
+            return {"mu": level, "kappa": now.get("kappa", 0) + _SCEPTICAL}
         case "normal":
-            noise = float(np.max(now["noise_sd"]))
-            return {"mu": level, "sigma": (now["sigma"] ** -2 + _SCEPTICAL / noise**2) ** -0.5}
+            noise = float(np.max(now.get("noise_sd", now.get("planned_sd", sd))))
+            return {"mu": level, "sigma": (now.get("sigma", np.inf) ** -2 + _SCEPTICAL / noise**2) ** -0.5}
     return {}
 
 

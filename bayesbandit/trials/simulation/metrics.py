@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesbandit.arms.first_priors import FIRST_DEFAULTS
 from bayesbandit.checks import brief
 from bayesbandit.trials.decisions.standing import REASONS
 from bayesbandit.trials.designs.design import Design
@@ -77,6 +78,7 @@ def summary(result: xr.DataTree) -> pd.DataFrame:
 
 def designs_of(result: xr.DataTree) -> dict[str, Design]:
     """The designs that a result records, by label, for reading. This runs no code."""
-    return {
-        label: Design(**keys) for label, keys in json.loads(result.attrs["specification"])["designs"].items()
-    }
+    record = json.loads(result.attrs["specification"])
+    for keys in () if "priors" in record else record["designs"].values():
+        keys["model"] = FIRST_DEFAULTS.get(keys["model"].get("family"), {}) | keys["model"]
+    return {label: Design(**keys) for label, keys in record["designs"].items()}

@@ -12,7 +12,7 @@ from bayesbandit.checks import brief, suggestion, whole_number
 from bayesbandit.running import blocks
 from bayesbandit.running.results import provenance
 from bayesbandit.trials.decisions.rules import Rules
-from bayesbandit.trials.decisions.sources import source_file
+from bayesbandit.trials.decisions.sources import family_parameters, source_file
 from bayesbandit.trials.decisions.standing import REASONS
 from bayesbandit.trials.designs.design import Design
 from bayesbandit.trials.simulation.engine import Outcome, Trial, Trials
@@ -112,10 +112,11 @@ def chosen_scenarios(design: Design, names: Any) -> list[str]:
 
 def specification(labelled: Iterable[tuple[str, Rules]]) -> dict[str, Any]:
     """What a result records of its designs: their keys, their models, and the text of their Python files."""
-    record: dict[str, Any] = {"designs": {}, "models": {}, "code": {}}
+    record: dict[str, Any] = {"designs": {}, "models": {}, "priors": {}, "code": {}}
     for label, rules in labelled:
         design = rules.design
         record["designs"][label], record["models"][label] = design.given(), rules.arms.describe()
+        record["priors"][label] = family_parameters(design)
         named = [design.model.source, design.stopping.rule, design.allocation.policy]
         for reference in (*named, *(scenario.source for scenario in design.scenarios.values())):
             if (path := source_file(design.folder, reference)) and path.is_file():
