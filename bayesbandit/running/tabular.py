@@ -14,7 +14,7 @@ from bayesbandit.arms.programs import constant_value, depends_on
 from bayesbandit.beliefs import Belief, Feedback
 from bayesbandit.checks import Bools, Floats, Ints, brief, suggestion
 from bayesbandit.tables import Column, Table, read_table
-from bayesbandit.tables.roles import Roles, Scale, censored_rows, checked_ids, refuse_counts
+from bayesbandit.tables.roles import Roles, Scale, censored_rows, checked_ids, refuse_counts, refuse_totals
 
 _READING = ("decimal", "dates", "sheet", "ignore")
 _MEANINGS = ("id", "event", "censored")
@@ -90,7 +90,7 @@ def read_roles(
 
 
 def read_outcomes(
-    table: Table, roles: Roles, values: Any, arms: Arms | None, chosen: Ints | None
+    table: Table, roles: Roles, values: Any, arms: Arms | None, chosen: Ints | None, trial: bool = False
 ) -> tuple[Floats, Bools, Column | None]:
     """The rewards, NaN where there is none; which are censored; and the column of ids, if there is one.
 
@@ -98,6 +98,8 @@ def read_outcomes(
     With no `arms`, the column itself shows whether it is binary.
     """
     trials = None
+    if arms is None or chosen is None:
+        refuse_totals(table)
     if arms is None:
         rewards = table[roles["reward"]].outcomes(values)
         scale: Scale = "levels" if np.isin(rewards[~np.isnan(rewards)], (0, 1)).all() else "positive"
@@ -111,7 +113,9 @@ def read_outcomes(
             for model, own in arms.groups().items():
                 trials[own] = _trials(model)
             trials = trials[chosen]
-    ids, known = checked_ids(table, roles), ~np.isnan(rewards)
+    if trial and scale == "levels":  # There a column "censored" merely says that no event was seen.
+        roles = {"censored": None, **roles}
+    ids, known = checked_ids(table, roles, trial), ~np.isnan(rewards)
     refuse_counts(table, known, trials)
     return rewards, censored_rows(table, roles, known, scale), ids
 

@@ -111,7 +111,9 @@ def _day(text: str, order: str) -> date | None:
 
 def _named(word: str, names: str) -> int:
     """The place from 1 of the name that starts with these three letters or more; 0 if none does."""
-    return next((i for i, name in enumerate(names.split(), 1) if len(word) > 2 and name.startswith(word)), 0)
+    if len(word) < 3 or word.isdigit():
+        return 0
+    return next((i for i, name in enumerate(names.split(), 1) if name.startswith(word)), 0)
 
 
 def numbered_dates(
@@ -123,10 +125,10 @@ def numbered_dates(
     """
     filled = ~np.isnan(values)
     given = values[filled]
-    if not len(given) or order == "year-first":
+    if not len(given):
         return None
     padded = matches(top, r"^0\d")  # Rather than a count of days, which has five digits too.
-    for digits in (4, 2):
+    for digits in (4,) if order == "year-first" else (4, 2):
         first, second, year = given // 10 ** (digits + 2), given // 10**digits % 100, given % 10**digits
         fits = (given == np.rint(given)) & _may_be_day(first, second)
         if digits == 4:

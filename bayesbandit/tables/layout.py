@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesbandit.checks import Ints, suggestion
+from bayesbandit.checks import Bools, Ints, suggestion
 from bayesbandit.tables.columns import Column, Table
 from bayesbandit.tables.spelling import folded, positions, written
 
@@ -67,6 +67,10 @@ class Wanted:
                 if asked in self.needed:
                     hint = suggestion(asked, filter(None, names))
                     raise ValueError(f"{table} has no column {' or '.join(map(repr, spellings))}. {hint}")
+        if len(places) > 1 and {f"{folded(names[x])}.1" for x in places.values()} <= set(map(folded, names)):
+            raise ValueError(
+                f"{table} has its columns twice, the second time with '.1'. Put all rows under one."
+            )
         for name, place in self.rest(header, places) if self.others else []:
             if places.setdefault(name, place) != place:
                 raise ValueError(f"{table} has two columns called {name!r}. Rename one.")
@@ -136,26 +140,24 @@ def _repeated_headers(header: Sequence[Any], whole: Table, needed: list[int], wa
     """Where exports were pasted together. Under another header the columns may mean something else."""
     names = [folded(written(cell)) for cell in header]
     names += [""] * (len(whole.cells) - len(names))
-    spellings = pc.ascii_lower(
-        pa.array(filter(None, (written(x).strip() for x in header)), pa.large_string())
-    )
+    given = {written(cell).strip() for cell in header} - {""}
+    spellings = pa.array([mark + name for name in given for mark in ("", "\ufeff")], pa.large_string())
+    texts = {place for place, cells in whole.cells.items() if cells.dtype.kind not in "biufM"}
 
-    def named(table: Table, places: Iterable[int]) -> Ints:
-        """In each row, how many of these cells are some column's name."""
-        counts = np.zeros(len(table), dtype=np.int64)
-        for text in (table[x].text for x in places if table.cells[x].dtype.kind not in "biufM"):
-            counts += pc.is_in(pc.ascii_lower(text), spellings).to_numpy(zero_copy_only=False)
-        return counts
+    def named(column: Column) -> Bools:
+        return pc.is_in(pc.ascii_lower(column.text), pc.ascii_lower(spellings)).to_numpy(zero_copy_only=False)
 
-    rows = np.flatnonzero(named(whole, needed))
-    rows = rows[named(whole.take(rows), whole.cells) >= min(len(spellings) - 1, 2)]
+    if not set(needed) <= texts or not len(rows := np.flatnonzero(named(whole[needed[0]]))):
+        return np.zeros(0, dtype=np.int64)
+    suspects = whole.take(rows)  # An arm may be called like a column.
+    rows = rows[sum(named(suspects[place]) for place in texts) >= min(len(given), 2)]
     found, suspects = [], whole.take(rows)
-    texts = (suspects[place].text.to_pylist() for place in whole.cells)
-    for row, cells in zip(rows, zip(*texts, strict=True), strict=True):
+    columns = (suspects[place].text.to_pylist() for place in whole.cells)
+    for row, cells in zip(rows, zip(*columns, strict=True), strict=True):
         cells = tuple(folded(cell).lstrip("\ufeff") for cell in cells)
         if list(cells) == names:
             found.append(row)
-        elif wanted.fit(cells)[0] == len(needed) and len(set(cells) & set(names) - {""}) > 1:
+        elif wanted.fit(cells)[0] == len(needed):
             raise ValueError(
                 f"{whole.name}, row {whole.rows[row]} is a second header, unlike the first. Give all rows "
                 "the same columns, under one header."

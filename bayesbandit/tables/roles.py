@@ -21,13 +21,19 @@ type Roles = Mapping[str, Any]
 type Scale = Literal["levels", "measurement", "positive", "time"]
 
 # These match a name with all but its letters and digits removed.
-_PERSON = "patient|pat|pt|subject|subj|participant|person|record|case|decision"
+_PERSON = (
+    "patient|pat|pt|subject|subj|participant|person|record|case|decision|rand|randomi[sz]ation|screening"
+)
 _ID = (
     r"(unique|u)?(id|pid|mrn|patient|subject|subj|participant"
     rf"|({_PERSON})(id|no|nr|num|number|code)|id({_PERSON}))"
 )
-_UNITS = "patients|subjects|participants|people|trials|attempts|impressions|visitors|users|pulls|observations"
-_COUNTED = f"{_UNITS}|obs|rows|cases|samples|sessions|visits|views|total"
+_VISITOR = "(user|visitor|customer|client)(id|no|number)"
+_UNITS = (
+    "patients|subjects|participants|people|trials|attempts|impressions|visitors|users|pulls|observations"
+    "|cases|samples|sessions|visits|views"
+)
+_COUNTED = f"{_UNITS}|obs|rows|total"
 _COUNT = (
     rf"n|num|(row|patient|subject|trial|user)?counts?|cnt|freq|frequency|total|{_UNITS}|denominator|samplesize"
     rf"|(n|no|num|number|total|count)(of)?({_COUNTED})|(f|p|freq|frequency|case|sample|sampling)?(weights?|wt|wgt)"
@@ -36,6 +42,7 @@ _COUNT = (
 _CENSORED = r"\w*(censor\w*|cnsr)|cens"
 _EVENT = r"(is|had|has)?(events?|evt)(observed|occurred|flag|ind|indicator)?|status|observed|delta|uncensored"
 _ENDPOINT = r"\w*(event|status|stat)|d|(is)?(died|dead|death|alive)|fail(ed|ure)?|relapsed?|progress(ed|ion)"
+_POSITION = r"(observed)?time|enrolled|unnamed0"  # In two rows or steps, these too are 0 and 1.
 _NUMBER = r"[+-]?[\d.,' ]*\d(e[+-]?\d+)?|=.*"
 
 
@@ -46,14 +53,19 @@ def unasked(table: Table, pattern: str) -> list[Column]:
     return [column for column in columns if not column.blank.all()]
 
 
-def checked_ids(table: Table, roles: Roles) -> Column | None:
-    """The column of ids, in which none is repeated. Of several, one of patients goes before one of rows."""
+def checked_ids(table: Table, roles: Roles, trial: bool = False) -> Column | None:
+    """The column of ids, in which none is repeated. Of several, one of patients goes before one of rows.
+
+    A bandit's visitors may come back, but those of a `trial` are its patients.
+    """
     if "id" in roles:
         if roles["id"] is None:
             return None
         table[roles["id"]].ids()
         return table[roles["id"]]
-    columns = unasked(table, _ID)
+    columns = unasked(table, f"{_ID}|{_VISITOR}" if trial else _ID)
+    # This names the patient in some systems, and the whole study in others.
+    columns += [x for x in unasked(table, "study(id|no|number)") if 4 * len(x.text.unique()) > len(table) + 4]
     for column in columns:
         column.ids(f". If the column is no id, {_ignoring(column)}")
     return max(columns, key=lambda column: folded(column.name) != "id", default=None)
@@ -72,6 +84,15 @@ def refuse_counts(table: Table, known: Bools, trials: Floats | None = None) -> N
             "may count or weigh its row, but every row is read as one outcome. Give a row for each outcome. "
             f"If the column means something else, {_ignoring(column)}",
         )
+
+
+def refuse_totals(table: Table) -> None:
+    """For where no list of arms would show that the last row sums up the others."""
+    for name, cells in [*table.cells.items(), *table.rest]:
+        last = Column(table, name, cells.iloc[-1:])
+        if matches(last.text, r"(?i)^((grand |sub)?totals?|sum|mean|average):?$").any():
+            said = matches((column := Column(table, name, cells)).text, f"^{last.text[0].as_py()}$")
+            column.refuse(said & (said.sum() == 1), "seems to mark a row of totals. Remove the row")
 
 
 def censored_rows(table: Table, roles: Roles, known: Bools, scale: Scale) -> Bools:
@@ -103,7 +124,7 @@ def _refuse_indicators(table: Table, roles: Roles, known: Bools, scale: Scale) -
     """Beside a time, any column of flags may be the one; beside a measurement, only flags so named."""
     negative = unasked(table, _CENSORED)
     positive = unasked(table, _EVENT if scale == "measurement" else f"{_EVENT}|{_ENDPOINT}")
-    ids = [column.name for column in unasked(table, _ID)]
+    ids = [column.name for column in unasked(table, f"{_ID}|{_POSITION}")]
     for column in [*negative, *positive, *(unasked(table, ".*") if scale == "time" else ())]:
         spellings, codes = _spellings(column)
         said = {spellings[code] for code in np.unique(codes[known])}

@@ -9,7 +9,7 @@ from pandas.io.sas.sas_constants import sas_date_formats, sas_datetime_formats
 from bayesbandit.tables.columns import Labels, Table
 from bayesbandit.tables.layout import Wanted, from_frame, reading
 
-_SAS_UNITS = dict.fromkeys(sas_date_formats, "D") | dict.fromkeys(sas_datetime_formats, "s")
+_MILLISECONDS = dict.fromkeys(sas_date_formats, 86_400_000) | dict.fromkeys(sas_datetime_formats, 1000)
 
 
 def read_sas7bdat(path: Path) -> pd.DataFrame:
@@ -30,8 +30,10 @@ def read_transport(path: Path) -> pd.DataFrame:
             reader.nobs = -(-len(content[reader.record_start :].rstrip(b" ")) // reader.record_length)
             frame = reader.read() if reader.nobs else pd.DataFrame(columns=reader.columns)
         for name, field in zip(reader.columns, reader.fields, strict=True):
-            if field["ntype"] == "numeric" and (unit := _SAS_UNITS.get(field["nform"].decode().upper())):
-                frame[name] = pd.Timestamp("1960-01-01") + pd.to_timedelta(frame[name].astype(float), unit)
+            if field["ntype"] == "numeric" and (unit := _MILLISECONDS.get(field["nform"].decode().upper())):
+                frame[name] = np.datetime64("1960-01-01") + np.rint(
+                    frame[name].to_numpy(float) * unit
+                ).astype("timedelta64[ms]")
     return frame
 
 

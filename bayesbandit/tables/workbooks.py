@@ -55,9 +55,10 @@ def from_workbook(path: Path, wanted: Wanted, sheet: str | None) -> Table:
                     if formula is not None and (number, place) in valueless:
                         filled.setdefault(number, [None] * (width + 1))[place] = formula
         filled = dict(sorted(filled.items()))
+    formulas = any(type(cell) is str and cell[:1] == "=" for row in filled.values() for cell in row)
     frame = pd.DataFrame(list(filled.values()), columns=range(width + 1), dtype=object)
     table = below(name, tops[best][: at + 1], frame, wanted, np.array(list(filled), dtype=np.int64))
-    for column in map(table.__getitem__, table.cells):
+    for column in map(table.__getitem__, table.cells if formulas else ()):
         column.refuse(matches(column.text, r"^=.*([A-Z]\$?\d|\w[(\[])"), NEVER_CALCULATED)
     return table
 

@@ -165,3 +165,23 @@ def test_the_deaths_of_the_colon_trial(reference):
     with pytest.raises(ValueError, match="column 'status' may say"):
         read(table.query("etype == 2"))
     assert (~read(table.query("etype == 2"), event="status").ledger.censored).sum() == 452
+
+
+def test_ids_that_may_repeat():
+    visits = ROWS.assign(user_id=[7, 8, 9, 7], STUDYID="ABC-1")
+    assert len(by_update(visits, "binary")) == 4
+    with pytest.raises(ValueError, match="'user_id' is also in row 0"):
+        by_design(visits, "binary")
+    with pytest.raises(ValueError, match="'study_id' is also in row 0"):
+        by_update(ROWS.assign(study_id=[7, 8, 9, 7]), "binary")
+
+
+def test_a_row_of_totals_is_no_arm_and_no_patient(tmp_path):
+    table = pd.concat([TIMES, pd.DataFrame({"arm": ["Total"], "outcome": [18]})], ignore_index=True)
+    table.to_csv(tmp_path / "old.csv", index=False)
+    with pytest.raises(ValueError, match=r"row 4: 'Total' .* totals"):
+        bb.offline.evaluate(table, "a", columns={"probability": 0.5})
+    with pytest.raises(ValueError, match=r"row 6: 'Total' .* totals"):
+        design("time", scenarios={"s": {"resample": {"file": str(tmp_path / "old.csv")}}}).simulate(
+            10, seed=1
+        )

@@ -174,3 +174,17 @@ def test_a_stand_in_for_a_formulas_result_is_refused(tmp_path, settings, calcula
     else:
         with pytest.raises(ValueError, match=r"row 2: '=C2\*1' .* never calculated"):
             read_table(path, ["arm", "outcome"])
+
+
+def test_year_first_does_not_let_other_dates_pass_as_numbers():
+    assert column([231228, 240103], dates="year-first").times().tolist() == [231228, 240103]
+    for cells in ([28122023, 3012024], ["12.2023", "1.2024"]):
+        with pytest.raises(ValueError, match=r"not a year-first date|may be a date"):
+            column(cells, dates="year-first").times()
+
+
+def test_tables_side_by_side(tmp_path):
+    path = saved(tmp_path, "arm,outcome,arm,outcome\na,1,b,0\n", "csv")
+    for source in (path, pd.read_csv(path)):
+        with pytest.raises(ValueError, match=r"2 columns called|columns twice"):
+            read_table(source, ["arm", "outcome"])

@@ -91,10 +91,8 @@ def read_records(rules: Rules, source: Any) -> Records:
         entry[None], {name: table[column].numbers()[None] for name, column in covariates.items()}
     )
     arms = ledger.arm[0] = table[data.arm].choices(design.arms)
-    if rules.kind in ("binary", "binomial", "ordinal"):  # There "censored" merely means that none was seen.
-        roles.setdefault("censored", None)
     ledger.outcome[0], ledger.censored[0], _ = read_outcomes(
-        table, roles | {"reward": data.outcome}, data.numbers, rules.arms, arms
+        table, roles | {"reward": data.outcome}, data.numbers, rules.arms, arms, trial=True
     )
     missing = np.isnan(ledger.outcome[0])
     if not data.enrolled and (use := _use_of_order(rules)) and is_sorted(arms):

@@ -194,7 +194,11 @@ class Resampled(Truth):
         assert plan is not None
         try:
             table = read_table(
-                design.folder / plan.file, [c for c in (plan.arm, plan.outcome, plan.delay) if c]
+                design.folder / plan.file,
+                [c for c in (plan.arm, plan.outcome, plan.delay) if c],
+                ignore=plan.ignore,
+                decimal=plan.decimal,
+                sheet=plan.sheet,
             )
             self.values, censored, _ = read_outcomes(table, {"reward": plan.outcome}, plan.values, arms, None)
             table[plan.outcome].refuse(
@@ -202,6 +206,8 @@ class Resampled(Truth):
             )
             self.delays = table[plan.delay].numbers(blank=True, binary=False) if plan.delay else None
             labels, codes = table[plan.arm].categories() if plan.arm else ([], np.zeros(len(table)))
+            if plan.arm:
+                table[plan.arm].choices(labels)  # A row with no arm would be left out unseen.
             if plan.delay and self.delays is not None:
                 table[plan.delay].refuse(self.delays < 0, "is a negative delay")
                 if np.isnan(self.delays).all():
