@@ -36,6 +36,7 @@ def regret(steps, replicates):
     print(f"Regret of {replicates} runs of {steps:,} steps")
     for name, (arms, truth) in problems(steps).items():
         named = {
+            "BudgetedThompson": policies.BudgetedThompson(),
             "UCBALP": policies.UCBALP(reward_range=(0, 1)),
             "Resourceful": policies.Resourceful(
                 CONTEXTS if "contexts" in name else None, reward_range=(0, 1)

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from bayesbandit.actions import Budget
 from bayesbandit.arms import Arms
 from bayesbandit.checks import brief, suggestion
 from bayesbandit.policies import (
@@ -71,8 +72,10 @@ POLICIES: dict[str, type[Policy]] = {kind.__name__: kind for kinds in FAMILIES.v
 _LONGEST_TEXT = 1000
 
 
-def usual_policy(arms: Arms) -> Policy:
-    """What a bandit runs unless it is told otherwise. Stores are reopened by it, so it must not change."""
+def usual_policy(arms: Arms, better: str = "higher") -> Policy:
+    """What a new bandit runs unless it is told otherwise."""
+    if isinstance(arms, Budget) and better == "higher":  # Where rewards are harms, no pull beats a pass.
+        return budgeted.BudgetedThompson()
     names = ["CombinatorialThompson", "GPThompson"] if arms.modelled else ["NaiveSampling", "HOO"]
     for name in [*names, "DoubleThompson", "CLUB", "Whittle", "MDPUCB"]:
         if isinstance(arms, POLICIES[name].actions or ()):

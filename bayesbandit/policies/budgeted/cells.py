@@ -101,7 +101,7 @@ class ByContext(Spender, SamplePolicy):
         if len(contexts) > MOST_CONTEXTS:
             raise ValueError(
                 f"{self.name} learns each context apart, and takes at most {MOST_CONTEXTS:,} different ones. "
-                "Group them, or use a plain policy such as Thompson."
+                "Group them, or use BudgetedThompson."
             )
         return contexts
 

@@ -90,8 +90,8 @@ def _plainly(agent: Agent, **changes: Any) -> Iterator[Agent]:
 class WithinBudget(Spender):
     """Run a plain `policy` (Thompson by default) on the arms that can be afforded, and pass once none can.
 
-    It never overspends, but it neither weighs costs nor saves for better contexts: `UCBALP` and `Resourceful`
-    do. A plain policy that is given a budget is wrapped in this one.
+    It never overspends, but it neither weighs costs nor saves for better contexts: `BudgetedThompson` does.
+    A plain policy that is given a budget is wrapped in this one.
     """
 
     policy: Policy | None = None

@@ -17,6 +17,7 @@ def coins():
 
 
 CASES = {
+    "BudgetedThompson": Case(lambda: by_context([1, 2, 3], 45, mean_costs=[1, 1, 2])),
     "UCBALP": Case(lambda: by_context([1, 2, 3], 25, mean_costs=[1, 1, 2])),
     "Resourceful": Case(
         lambda: by_context({"money": [1, 2, 3], "hours": [2, 1, 1]}, {"money": 45, "hours": 35}),
