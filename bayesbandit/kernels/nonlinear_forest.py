@@ -100,7 +100,7 @@ def grow(
     gains: Floats,
     available: Bools,
 ) -> None:
-    """Teach every tree. `settings` has alpha and 4 K ... / delta, for a leaf and then for an inner node."""
+    """Teach every tree. A row of `settings` has alpha and 4 K ... / delta, for a leaf and an inner node."""
     count, listed, worth = arms.shape[4], available[0], np.empty(cuts.shape[1])
     for n in range(len(rows)):
         own, arm, x = rows[n], pulled[n], contexts[n]
@@ -122,7 +122,7 @@ def grow(
             rounds = _rounds(sums, listed)
             if rounds == before:
                 continue
-            alpha, events = settings[int(inner), 0], settings[int(inner), 1]
+            alpha, events = settings[own, int(inner), 0], settings[own, int(inner), 1]
             radius = math.sqrt(alpha * math.log(events * rounds**2) / (2 * rounds))
             if not inner:
                 _drop_arms(sums, listed, 2 * radius - tolerances[own, tree])

@@ -7,9 +7,9 @@ import numpy as np
 from bayesbandit.checks import Bools, Floats, Ints
 
 
-def of_rows(available: Bools, rows: Ints) -> Bools:
+def of_rows[Table: np.ndarray](table: Table, rows: Ints) -> Table:
     """These rows of an array that may have one row for all."""
-    return available.take(rows, axis=0, mode="clip")
+    return table.take(rows, axis=0, mode="clip")  # type: ignore[return-value]
 
 
 def shares(weights: Floats | Ints | Bools) -> Floats:

@@ -22,6 +22,8 @@ from bayesbandit.marginals import Marginals
 from bayesbandit.policies.arrays import pad_arms
 from bayesbandit.policies.lotteries import Argmax, Lottery, Weights
 
+USUAL_HORIZON = 10_000  # What defaults suit where none is planned.
+
 
 class Verdict(NamedTuple):
     """For each replicate: the decisions made when its search ended (NaN until then), and the arm it names."""

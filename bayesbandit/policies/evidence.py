@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import special
 
+from bayesbandit.arms import Arms
 from bayesbandit.arms.model import RewardModel
 from bayesbandit.arms.recognition import structure_of
 from bayesbandit.arms.structures import Conjugate, Known, Regression
@@ -74,6 +75,20 @@ def prior_worth(model: RewardModel) -> Floats:
         case _ if model.context_example is not None:
             return np.ones(1)
     return model.once("prior worth", lambda: _simulated_worth(model))
+
+
+def first_pulls(arms: Arms) -> Floats:
+    """For each arm whose prior is worth less than one pull, the rewards that it takes to place its mean."""
+    needed = np.zeros(len(arms))
+    for model, own in arms.groups().items():
+        if isinstance(form := structure_of(model), Regression):
+            example = model.context_example
+            design = form.features(np.ones((1, 0 if example is None else example.size)))[0, :, 1:]
+            flat = (np.abs(design).max(axis=1) > form.noise_sd * (1 + 1e-9)).any()
+            needed[own] = flat * -(-form.size // model.outputs)
+        else:
+            needed[own] = prior_worth(model) < 1 - 1e-9
+    return needed
 
 
 def _simulated_worth(model: RewardModel) -> Floats:

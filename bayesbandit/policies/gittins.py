@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesbandit.beliefs import Belief
 from bayesbandit.beliefs.composite import CompositeBelief
 from bayesbandit.beliefs.conjugate import BetaBinomial, NormalGamma
-from bayesbandit.checks import Bools, Floats, one_of, real_number
+from bayesbandit.checks import Bools, Floats, flag, one_of, real_number
 from bayesbandit.planning import brezzi_lai, chick_gans, gittins_normal
 from bayesbandit.planning.bernoulli import remembered
 from bayesbandit.planning.inputs import discount_and_horizon
@@ -20,6 +21,15 @@ from bayesbandit.policies.lotteries import Argmax, Lottery
 USUAL_DISCOUNT = 0.99
 _CLOSED_FORMS = {"brezzi_lai": brezzi_lai, "chick_gans": chick_gans}
 _METHODS = ("exact", "normal", *_CLOSED_FORMS)
+_EXACT_LOOK_AHEAD = 100
+
+
+class _Outlook(NamedTuple):
+    """The terms of one decision's indices. `left` is the decisions left, if they are limited."""
+
+    discount: float
+    left: int | None
+    method: str
 
 
 def is_bernoulli(belief: Belief) -> bool:
@@ -38,10 +48,14 @@ def good_and_bad(belief: BetaBinomial, sign: float) -> tuple[Floats, Floats]:
 class Gittins(IndexPolicy):
     """The index is the sure reward at which one would as soon retire as pull the arm again (Gittins 1979).
 
-    For independent arms with no delay, it maximises the expected discounted reward. The `discount` is 0.99
-    unless there is a `horizon`. With one, the index looks no further than the decisions left, and by default
-    does not discount; that is a close heuristic, and greedy once the horizon has passed. A discount of 1
-    takes the agent's horizon.
+    For independent arms with no delay, it maximises the expected discounted reward. With a `horizon`, the
+    index looks no further than the decisions left, and by default does not discount; that is a close
+    heuristic, and greedy once the horizon has passed. A discount of 1 takes the agent's horizon.
+
+    With neither, it looks n decisions ahead: those left of the agent's horizon or, without one, as many as
+    have been made and at least 100. Up to 100 that is the finite-horizon index, or the discount 0.99 with no
+    horizon. Further ahead, where exact indices are slow, it is the closed form of Chick and Gans (2009) at
+    the discount 1 - 1 / n. `adaptive=False` keeps to 0.99, which in a long run can settle on a wrong arm.
 
     Indices are exact for Beta-Bernoulli, normal and normal-gamma arms. Any other arm gets the index of a
     normal arm with the same posterior mean and variance and the same reward variance. `method="normal"` does
@@ -53,9 +67,10 @@ class Gittins(IndexPolicy):
     discount: float | None = None
     horizon: int | None = None
     method: str = "exact"
+    adaptive: bool = True
 
     def __post_init__(self) -> None:
-        self.horizon = checked_horizon(self.horizon)
+        self.horizon, self.adaptive = checked_horizon(self.horizon), flag("adaptive", self.adaptive)
         self.discount = None if self.discount is None else real_number("discount", self.discount, 0, 1)
         one_of("method", self.method, _METHODS)
         if self.method in _CLOSED_FORMS and (self.horizon or self.discount == 1):
@@ -66,12 +81,26 @@ class Gittins(IndexPolicy):
         self._horizon = self.planned(agent, self.horizon) if self._discount == 1 else self.horizon
         discount_and_horizon(self._discount, self._horizon)
 
-    def _left(self, agent: Agent) -> int | None:
-        return None if self._horizon is None else max(self._horizon - agent.step, 1)
+    def _outlook(self, agent: Agent) -> _Outlook:
+        if not self.adaptive or self.discount is not None or self.horizon:
+            left = None if self._horizon is None else max(self._horizon - agent.step, 1)
+            return _Outlook(self._discount, left, self.method)
+        left = (agent.horizon or 0) - agent.step
+        if (ahead := left if left > 0 else agent.step) > _EXACT_LOOK_AHEAD:
+            return _Outlook(
+                1 - 1 / ahead, None, self.method if self.method in _CLOSED_FORMS else "chick_gans"
+            )
+        if left > 0 and self.method not in _CLOSED_FORMS:
+            return _Outlook(1.0, left, self.method)
+        return _Outlook(USUAL_DISCOUNT, None, self.method)
 
     def bernoulli(self, agent: Agent, good: Floats, bad: Floats) -> Floats:
         """The indices of Beta(good, bad) arms at this step."""
-        return remembered(good, bad, self._discount, self._left(agent) or math.inf)
+        discount, left, method = self._outlook(agent)
+        if method == "exact":
+            return remembered(good, bad, discount, left or math.inf)
+        count = good + bad
+        return good / count + self._rough_bonus(agent, good * bad / (count**2 * (count + 1)), count)
 
     def index(self, agent: Agent, wanted: Bools | bool = True) -> Floats:
         """A Bernoulli arm that is not `wanted` gets its mean, which is below its index."""
@@ -82,7 +111,7 @@ class Gittins(IndexPolicy):
             if isinstance(belief, CompositeBelief)
             else [(belief, np.arange(belief.arms))]
         )
-        for part, own in parts if self.method == "exact" else []:
+        for part, own in parts if self._outlook(agent).method == "exact" else []:
             if (
                 exact := self._exact_bonus(agent, part, np.broadcast_to(wanted, mean.shape)[:, own])
             ) is not None:
@@ -103,21 +132,21 @@ class Gittins(IndexPolicy):
         if isinstance(part, NormalGamma):
             precision, count = part.precision(), part.posterior()[1]
             sd = abs(part.scale) / np.sqrt(precision.mean())
-            return gittins_normal(
-                0, count, self._discount, sd=sd, dof=2 * precision.alpha, horizon=self._left(agent)
-            )
+            discount, left, _ = self._outlook(agent)
+            return gittins_normal(0, count, discount, sd=sd, dof=2 * precision.alpha, horizon=left)
         return None
 
     def _rough_bonus(self, agent: Agent, variance: Floats, count: Floats) -> Floats:
         """Found for a posterior variance of 1 and then scaled, so that it may be 0 or infinite."""
-        if self.method in _CLOSED_FORMS:
-            standard = _CLOSED_FORMS[self.method](0, 1, count, self._discount)
+        discount, left, method = self._outlook(agent)
+        if method in _CLOSED_FORMS:
+            standard = _CLOSED_FORMS[method](0, 1, count, discount)
         else:
-            standard = gittins_normal(0, count, self._discount, sd=np.sqrt(count), horizon=self._left(agent))
+            standard = gittins_normal(0, count, discount, sd=np.sqrt(count), horizon=left)
         return standard * np.sqrt(np.where(standard > 0, variance, 0))
 
     def propose(self, agent: Agent) -> Lottery:
-        if agent.replicates == 1 or self.method != "exact" or not is_bernoulli(agent.belief):
+        if agent.replicates == 1 or self._outlook(agent).method != "exact" or not is_bernoulli(agent.belief):
             return super().propose(agent)
         # The most pulled arm visits most of the new states, and its mean alone usually beats the rest.
         busiest = np.arange(len(agent.arms)) == agent.tally.count.argmax(axis=1)[:, None]

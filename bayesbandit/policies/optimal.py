@@ -173,10 +173,11 @@ class PARDI(_Planner):
 
     It needs independent Beta-Bernoulli arms, and copes with any pattern of delay. With `score="optimal"`,
     an arm scores the successes to come under optimal play, which needs a horizon. With "gittins" it scores
-    the index of `Gittins(discount, horizon)`; above 32 pending pulls of an arm, their outcomes are grouped
-    into 32 strata. The default is "optimal" if there is no `discount` and its table has under 30 million
-    states. Under a fixed delay it is slightly short of `Optimal`. Written from a description, not the paper,
-    with one addition: an arm with no rewards yet gets only a share of the decisions once 8 are out.
+    the index of `Gittins`, with this `discount`, `horizon` and `adaptive`; above 32 pending pulls of an arm,
+    their outcomes are grouped into 32 strata. The default is "optimal" if there is no `discount` and its
+    table has under 30 million states. Under a fixed delay it is slightly short of `Optimal`. Written from a
+    description, not the paper, with one addition: an arm with no rewards yet gets only a share of the
+    decisions once 8 are out.
 
     Its authors mark it patent pending (application WO/2023/010221; claims and status not checked).
     """
@@ -184,10 +185,11 @@ class PARDI(_Planner):
     horizon: int | None = None
     discount: float | None = None
     score: str | None = None
+    adaptive: bool = True
 
     def __post_init__(self) -> None:
-        checked = Gittins(self.discount, self.horizon)
-        self.horizon, self.discount = checked.horizon, checked.discount
+        checked = Gittins(self.discount, self.horizon, adaptive=self.adaptive)
+        self.horizon, self.discount, self.adaptive = checked.horizon, checked.discount, checked.adaptive
         if self.score is not None:
             one_of("score", self.score, ("optimal", "gittins"))
         if self.score == "optimal" and self.discount is not None:
@@ -205,7 +207,9 @@ class PARDI(_Planner):
             and math.comb(self._horizon + 2 * len(agent.arms), self._horizon) < _SMALL_TABLE
         )
         self._by_plan = self.score == "optimal" or (self.score is None and self.discount is None and small)
-        self._gittins = Gittins(self.discount, self._horizon if self._by_plan else self.horizon)
+        self._gittins = Gittins(
+            self.discount, self._horizon if self._by_plan else self.horizon, adaptive=self.adaptive
+        )
         self._gittins.start(agent)
         _, priors, _, horizon, alike = self._problem(agent)
         if self._by_plan and alike.any():

@@ -10,10 +10,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesbandit.checks import Bools, Floats, positive_number, real_number
+from bayesbandit.checks import Bools, Floats, flag, positive_number, real_number
 from bayesbandit.policies.base import Agent, Policy, checked_horizon
-from bayesbandit.policies.evidence import PATIENCE, expected_gains, held_back, may_hold_back, pulls_worth
-from bayesbandit.policies.index import best_available
+from bayesbandit.policies.evidence import (
+    PATIENCE,
+    expected_gains,
+    first_pulls,
+    held_back,
+    may_hold_back,
+    pulls_worth,
+)
+from bayesbandit.policies.index import best_available, due_for_trial
 from bayesbandit.policies.lotteries import Argmax, Lottery, Weights
 from bayesbandit.policies.samples import noise_sd
 
@@ -67,14 +74,51 @@ def _leads_untried(agent: Agent, gains: Floats) -> Bools:
     return agent.available & (gains > best_available(gains, agent.available & (agent.tally.count > 0)))
 
 
-@dataclass
-class Greedy(_ByMean):
-    """Choose the arm with the best posterior mean. It never explores on purpose."""
+class _Exploiting(_ByMean):
+    """Has no chance of a uniform choice, which would correct a mean that rests on a flat prior alone."""
 
+    flat_first: bool
     ignores_pending = True
 
+    def start(self, agent: Agent) -> None:
+        self.arms_added(agent)
+
+    def arms_added(self, agent: Agent) -> None:
+        needed = first_pulls(agent.arms) if self.flat_first else np.zeros(1)
+        self._needed = needed - 0.5 if needed.any() else None  # Counts may have faded.
+
+    def due(self, agent: Agent) -> Bools | None:
+        """The arms to try ahead of any other; None if every mean rests on data or a firm prior."""
+        if self._needed is None or not (flat := agent.available & (agent.tally.count < self._needed)).any():
+            return None
+        return due_for_trial(agent, flat)
+
+    def flat_or(self, agent: Agent, scores: Floats) -> Floats:
+        return (
+            scores
+            if (due := self.due(agent)) is None
+            else np.where(due.any(axis=1, keepdims=True), due, scores)
+        )
+
+    def batches(self, agent: Agent) -> bool:
+        return self.due(agent) is None and super().batches(agent)
+
+
+@dataclass
+class Greedy(_Exploiting):
+    """Choose the arm with the best posterior mean. It never explores on purpose.
+
+    The mean of a nearly flat prior says nothing. So, unless `flat_first=False`, an arm whose prior is worth
+    less than one pull is tried first: once, or once for each coefficient of a regression.
+    """
+
+    flat_first: bool = True
+
+    def __post_init__(self) -> None:
+        self.flat_first = flag("flat_first", self.flat_first)
+
     def propose(self, agent: Agent) -> Lottery:
-        return Argmax(self.gains(agent))
+        return Argmax(self.flat_or(agent, self.gains(agent)))
 
 
 class SemiUniform(_ByMean):
@@ -159,25 +203,26 @@ class EpsilonDecreasing(SemiUniform):
 
 
 @dataclass
-class Softmax(_ByMean):
+class Softmax(_Exploiting):
     """Choose each arm with a chance in proportion to exp(posterior mean / temperature) (Luce 1959).
 
     `temperature` is in the reward's units. By default it is a fifth of the standard deviation of rewards
     about their arms' means: 0.1 for a fair coin. That is the model's figure until the rewards have varied,
-    and wherever the model has a `mean_reward`.
+    and wherever the model has a `mean_reward`. Arms with nearly flat priors are tried first, as by `Greedy`.
     """
 
     temperature: float | None = None
-    ignores_pending = True
+    flat_first: bool = True
 
     def __post_init__(self) -> None:
+        self.flat_first = flag("flat_first", self.flat_first)
         self.temperature = (
             None if self.temperature is None else positive_number("temperature", self.temperature)
         )
 
     def propose(self, agent: Agent) -> Lottery:
         temperature = self.temperature or _RELATIVE_TEMPERATURE * _reward_sd(agent)
-        return Weights(boltzmann(self.gains(agent), agent.available, temperature))
+        return Weights(self.flat_or(agent, boltzmann(self.gains(agent), agent.available, temperature)))
 
 
 def _reward_sd(agent: Agent) -> Floats:

@@ -207,6 +207,7 @@ def test_estimates_shrink_towards_the_mean_of_the_rewards(policy, changing):
     vectors[:, 0], changing = 1, changing and not isinstance(policy, COFIBA)
     users = Users(6, 5, None if changing else vectors, features=3 if changing else None, graph=RING)
     level = np.mean([reward for *_, reward in data])
+    policy = dataclasses.replace(policy, ridge=1)
     default, plain = bb.Bandit(users, policy), bb.Bandit(users, dataclasses.replace(policy, alpha=1))
     for user, item, reward in data:
         default.update(item, reward + 50, (user, vectors) if changing else user)
@@ -223,7 +224,9 @@ def test_estimates_shrink_towards_the_mean_of_the_rewards(policy, changing):
 
 @pytest.mark.parametrize("policy", POLICIES, ids=repr)
 def test_huge_collinear_vectors_give_the_exact_estimate(policy):
-    bandit = bb.Bandit(Users(6, 2, [[1e8, 1e8], [2e8, 2e8]], graph=RING), policy, 1)
+    bandit = bb.Bandit(
+        Users(6, 2, [[1e8, 1e8], [2e8, 2e8]], graph=RING), dataclasses.replace(policy, ridge=1), 1
+    )
     for user in [*range(6)] * 3:
         bandit.update(0, 3.0, user)
     np.testing.assert_allclose(bandit.state()["weights"].sum(axis=1), 3e-8, rtol=1e-5)

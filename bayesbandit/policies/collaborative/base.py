@@ -10,6 +10,7 @@ import pandas as pd
 from bayesbandit.actions.users import Users
 from bayesbandit.beliefs import Feedback
 from bayesbandit.checks import Floats, Ints, real_number
+from bayesbandit.policies.arrays import of_rows
 from bayesbandit.policies.base import Agent, Policy
 from bayesbandit.policies.epsilon_rules import turns
 from bayesbandit.policies.lotteries import Argmax, Lottery
@@ -41,11 +42,15 @@ class UserPolicy(Policy):
     uses_belief = False
 
     alpha: float | None = None
-    ridge: float = 1.0
+    ridge: float | None = None
 
     def __post_init__(self) -> None:
         self.alpha = None if self.alpha is None else real_number("alpha", self.alpha, 0, 1e100)
-        self.ridge = real_number("ridge", self.ridge, 1e-30, 1e30)
+        self.ridge = None if self.ridge is None else real_number("ridge", self.ridge, 1e-30, 1e30)
+
+    @property
+    def penalty(self) -> float:
+        return self.ridge or 1.0
 
     @abstractmethod
     def floats(self, arms: Any, horizon: int) -> int: ...
@@ -82,9 +87,34 @@ class UserPolicy(Policy):
         # The ridge shrinks towards level * flat, where flat are any weights that give every item 1.
         self._total, self._level = np.zeros((2, agent.replicates))
         self._flat = np.zeros((agent.replicates, space.size))
-        if self.alpha is None and space.vectors is not None:
-            flat = np.linalg.lstsq(space.vectors, np.ones(len(space)), rcond=1e-9)[0]
-            self._flat[:] = flat * np.allclose(space.vectors @ flat, 1)
+        rescales = self.alpha is None and self.ridge is None
+        self._units: Floats | None = None if rescales else np.ones((1, 1, space.size))
+        if space.vectors is not None:
+            self._units = self._units_of(space.vectors[None])
+            self._vectors = vectors = space.vectors / self._units[0]
+            if self.alpha is None:
+                flat = np.linalg.lstsq(vectors, np.ones(len(space)), rcond=1e-9)[0]
+                self._flat[:] = flat * np.allclose(vectors @ flat, 1)
+
+    def _units_of(self, vectors: Floats) -> Floats:
+        """Each feature's unit, as (replicate, 1, feature). Until they are fixed, `vectors` set them."""
+        if self._units is not None:
+            return self._units
+        units = np.sqrt((vectors**2).mean(axis=1, keepdims=True) * vectors.shape[2])
+        return np.where(units > 1e-100, units, 1.0)
+
+    def _unpacked(self, agent: Agent) -> tuple[Ints, Floats]:
+        """The present users, and their items' vectors in the policy's units."""
+        users, vectors = users_of(agent).unpacked(agent.context)
+        return users, vectors / self._units_of(vectors)
+
+    def _served(self, agent: Agent, feedback: Feedback) -> Served:
+        (users, vectors), items = users_of(agent).unpacked(feedback.context), feedback.arms[:, 0]
+        if self._units is None:
+            self._units = self._units_of(vectors[: agent.replicates])
+        chosen = vectors[0, items] if len(vectors) == 1 else vectors[np.arange(len(items)), items]
+        units = of_rows(self._units[:, 0], feedback.rows)
+        return Served(feedback.rows, users, items.copy(), chosen / units, feedback.rewards.ravel())
 
     def note(self, rows: Ints, residuals: Floats) -> None:
         self._seen[rows] += 1
@@ -105,14 +135,14 @@ class UserPolicy(Policy):
 
     def doubt(self, widths: Floats, lengths: Floats) -> Floats:
         """The share of the ridge's variance that is left, at vectors of these squared `lengths`."""
-        return self.ridge * widths**2 / np.maximum(lengths, 1e-200)
+        return self.penalty * widths**2 / np.maximum(lengths, 1e-200)
 
     def deciding_moments(self, agent: Agent, users: Ints, vectors: Floats) -> Floats:
         """The `moments` behind the next decision, which need not be those behind a recommendation."""
         return self.moments(agent, users, vectors)
 
     def index(self, agent: Agent) -> Floats:
-        users, vectors = users_of(agent).unpacked(agent.context)
+        users, vectors = self._unpacked(agent)
         mean, width = self.deciding_moments(agent, users, vectors)
         alpha: Any = self.alpha
         if alpha is None:
@@ -123,13 +153,13 @@ class UserPolicy(Policy):
         return Argmax(self.index(agent))
 
     def chose(self, agent: Agent, rows: Ints, arms: Ints) -> None:
-        self.expect(_served(agent, Feedback(rows, arms, np.zeros(len(rows)), agent.context)), 1.0)
+        self.expect(self._served(agent, Feedback(rows, arms, np.zeros(len(rows)), agent.context)), 1.0)
 
     def lost(self, agent: Agent, decisions: Feedback) -> None:
-        self.expect(_served(agent, decisions), -1.0)
+        self.expect(self._served(agent, decisions), -1.0)
 
     def learn(self, agent: Agent, feedback: Feedback) -> None:
-        served = _served(agent, feedback)
+        served = self._served(agent, feedback)
         if feedback.decided is not None:
             self.expect(served, -1.0)
         if self.alpha is None and users_of(agent).vectors is None and not self._seen.all():
@@ -145,7 +175,9 @@ class UserPolicy(Policy):
         rows, firsts = np.unique(feedback.rows, return_index=True)
         ones = (users_of(agent).unpacked(feedback.context)[1][firsts] == 1).all(axis=1)
         new = self._seen[rows] == 0
-        self._flat[rows[new]] = (ones / np.maximum(ones.sum(axis=1, keepdims=True), 1))[new]
+        assert self._units is not None
+        flat = of_rows(self._units[:, 0], rows) * ones / np.maximum(ones.sum(axis=1, keepdims=True), 1)
+        self._flat[rows[new]] = flat[new]
 
     def _centre_and_absorb(self, agent: Agent, served: Served) -> None:
         """Shrunk towards 0, an untried item could never match one whose rewards lie far above 0."""
@@ -168,15 +200,10 @@ class UserPolicy(Policy):
         space = users_of(agent)
         if agent.context is None:
             raise ValueError("A recommendation is for one user. Pass it as context=.")
-        gains = agent.sign * self.moments(agent, *space.unpacked(agent.context))[0, 0]
+        gains = agent.sign * self.moments(agent, *self._unpacked(agent))[0, 0]
         return space.names[np.where(agent.available[0], gains, -np.inf).argmax()]
 
     def summary(self, agent: Agent) -> dict[str, Any]:
         users = pd.Index(users_of(agent).users, name="user", tupleize_cols=False)
-        return {"weights": pd.DataFrame(self.weights(), users).rename_axis(columns="feature")}
-
-
-def _served(agent: Agent, feedback: Feedback) -> Served:
-    (users, vectors), items = users_of(agent).unpacked(feedback.context), feedback.arms[:, 0]
-    chosen = vectors[0, items] if len(vectors) == 1 else vectors[np.arange(len(items)), items]
-    return Served(feedback.rows, users, items.copy(), chosen, feedback.rewards.ravel())
+        weights = self.weights() / (1 if self._units is None else self._units[0])
+        return {"weights": pd.DataFrame(weights, users).rename_axis(columns="feature")}

@@ -22,7 +22,9 @@ class UserLinUCB(UserPolicy):
 
     With that default, the ridge shrinks estimates towards the mean of all rewards rather than 0, if the
     vectors can express a constant: one-hot items, or a feature that is 1 for all. That mean is renewed
-    whenever the number of rewards doubles.
+    whenever the number of rewards doubles. `ridge` defaults to 1 and, with the default `alpha`, each feature
+    is then rescaled to an equal part of a mean squared length of 1: over the items or, where their vectors
+    change, over the first context.
     """
 
     shared: bool = False
@@ -38,7 +40,7 @@ class UserLinUCB(UserPolicy):
     def start(self, agent: Agent) -> None:
         super().start(agent)
         count = agent.replicates * (1 if self.shared else self._users)
-        self._fits = Fits(count, users_of(agent).size, self.ridge)
+        self._fits = Fits(count, users_of(agent).size, self.penalty)
 
     def _cells(self, rows: Ints, users: Ints) -> Ints:
         return rows if self.shared else rows * self._users + users

@@ -40,8 +40,8 @@ class _Clustering(UserPolicy):
         """With this many graphs for each replicate, of which the first is in use."""
         super().start(agent)
         count, size = agent.replicates * self._users, users_of(agent).size
-        self._own, self._data = Fits(count, size, self.ridge), Fits(count, size, 0)
-        self._pooled, self._each = Fits(agent.replicates, size, self.ridge), graphs
+        self._own, self._data = Fits(count, size, self.penalty), Fits(count, size, 0)
+        self._pooled, self._each = Fits(agent.replicates, size, self.penalty), graphs
         self._graphs = Graphs(agent.replicates * graphs, self._users, self.degree)
         # (graph, user): the cell of its cluster in `_pooled`; -1 in a graph that is not in use.
         self._cells = np.full((agent.replicates * graphs, self._users), -1)
@@ -228,26 +228,24 @@ class COFIBA(_Clustering):
         self._graph_of = (self._rows * len(space))[:, None] + np.zeros(len(space), dtype=np.int64)
         # Each user's own estimate and width at each item.
         self._views = np.zeros((2, agent.replicates * self._users, len(space)))
-        self._lengths = np.vecdot(space.vectors, space.vectors)
-        self._views[1] = np.sqrt(self._lengths / self.ridge)
+        self._lengths = np.vecdot(self._vectors, self._vectors)
+        self._views[1] = np.sqrt(self._lengths / self.penalty)
 
     def moments(self, agent: Agent, users: Ints, vectors: Floats) -> Floats:
         return self._pooled_or_own(self._cells[self._graph_of, users[:, None]], users, vectors)
 
-    def _review(self, agent: Agent, cells: Ints) -> None:
-        vectors = users_of(agent).vectors
-        assert vectors is not None
-        self._views[:, cells] = self._own.settled(cells, vectors[None])
+    def _review(self, cells: Ints) -> None:
+        self._views[:, cells] = self._own.settled(cells, self._vectors[None])
 
     def shift(self, agent: Agent, rows: Ints, moves: Floats) -> None:
         super().shift(agent, rows, moves)
-        self._review(agent, self._everyone(rows))
+        self._review(self._everyone(rows))
 
     def absorb(self, agent: Agent, served: Served) -> None:
         rows, users, items = served[:3]
         around, graphs = self._around(served), self._graph_of[rows, items]
         self._add(served, self._cells[graphs, users])
-        self._review(agent, around[:, 0])
+        self._review(around[:, 0])
         # Of (reward, user and neighbours, item and neighbours).
         compared = np.concatenate([items[:, None], self._items.neighbours[items]], axis=1)
         if not self._items.alive[rows, items].any():

@@ -49,11 +49,11 @@ class GOBLin(UserPolicy):
         super().start(agent)
         values, vectors = linalg.eigh(laplacian(space.graph.toarray()))
         values[values < 1e-12 * values[-1]] = 0  # Each component has one, which rounding must not hide.
-        factor = np.kron(vectors / np.sqrt(self.ridge + self.coupling * values), np.eye(space.size))
+        factor = np.kron(vectors / np.sqrt(self.penalty + self.coupling * values), np.eye(space.size))
         self._factors = np.tile(factor, (agent.replicates, 1, 1))
         self._weights = np.zeros((agent.replicates, length))
         # Each user's pending pulls. Its root is only a cache of that user's share of the whole regression.
-        self._own = Fits(agent.replicates * self._users, space.size, self.ridge)
+        self._own = Fits(agent.replicates * self._users, space.size, self.penalty)
 
     def moments(self, agent: Agent, users: Ints, vectors: Floats) -> Floats:
         rows, cells, size = self._rows, self._rows * self._users + users, vectors.shape[2]
@@ -75,7 +75,7 @@ class GOBLin(UserPolicy):
         # The Laplacian is blind to a move that all users share, so only the ridge pulls.
         for row, move in zip(rows, moves, strict=True):
             factor = self._factors[row]
-            self._weights[row] += factor @ (self.ridge * np.tile(move, self._users) @ factor)
+            self._weights[row] += factor @ (self.penalty * np.tile(move, self._users) @ factor)
 
     def weights(self) -> Floats:
         return self._weights[0].reshape(self._users, -1)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesbandit.actions.points import Points
+from bayesbandit.beliefs import Feedback
 from bayesbandit.checks import Floats, Ints, flag, real_number
 from bayesbandit.kernels import continuum_trees as kernels
 from bayesbandit.kernels.continuum_trees import CENTRE, CONFIDENCE, SCALE, SEEN, TOTAL
@@ -14,6 +15,7 @@ from bayesbandit.kernels.random import Random
 from bayesbandit.policies.base import Agent, checked_horizon
 from bayesbandit.policies.continuum.base import CellPolicy, space_of
 from bayesbandit.policies.lotteries import Lottery, Procedure
+from bayesbandit.policies.samples import noise_sd
 
 _MOST_HALVINGS = 30  # Of one coordinate.
 _DRIFT = 0.1  # How far, in scales, the rewards' mean or sd may move before stored B-values follow.
@@ -28,8 +30,9 @@ class HOO(CellPolicy):
     the greater B until it leaves the tree, and plays the centre of that cell. Cells are halved along each of
     the d dimensions in turn, and `rho` defaults to 2^(-1/d), which suits a Lipschitz mean. On a simplex, the
     dimensions are the fractions that each part takes of what is left. `scale` defaults to the sd of all
-    rewards so far; the paper's is 1, for rewards from 0 to 1. That sd falls as play settles, so under little
-    noise a narrow peak far from a broad one can stay unfound. The rewards' range as `scale` explores more.
+    rewards so far; the paper's is 1, for rewards from 0 to 1. That sd falls as play settles, which would end
+    the search for a second peak, so it is kept to at least `floor` times the greatest that it has been. For a
+    mean that is known to have one peak, `floor=0` costs less.
 
     That takes time in proportion to n at each decision. With a horizon, unless `truncated=False`, n is the
     horizon and the tree stops at depth ceil((log(n) / 2 + log nu) / log(1 / rho)), so a decision mends one
@@ -44,8 +47,10 @@ class HOO(CellPolicy):
     scale: float | None = None
     horizon: int | None = None
     truncated: bool = True
+    floor: float = 0.7
 
     def __post_init__(self) -> None:
+        self.floor = real_number("floor", self.floor, 0, 1)
         self.nu = real_number("nu", self.nu, 1e-100, 1e100)
         self.rho = None if self.rho is None else real_number("rho", self.rho, 1e-9, 1 - 1e-9)
         self.scale = None if self.scale is None else real_number("scale", self.scale, 1e-100, 1e100)
@@ -71,6 +76,16 @@ class HOO(CellPolicy):
         self._links = np.zeros((agent.replicates, 16, 4), dtype=np.int64)
         self._sums, self._rule = np.zeros((agent.replicates, 16, 4)), np.zeros((agent.replicates, 3))
         self._sizes, self._swept = np.ones(agent.replicates, dtype=np.int64), False
+        self._widest = np.zeros(agent.replicates)
+
+    def centre_and_scale(self, agent: Agent) -> tuple[Floats, Floats]:
+        centre, scale = super().centre_and_scale(agent)
+        return centre, np.maximum(scale, self.floor * self._widest)
+
+    def learn(self, agent: Agent, feedback: Feedback) -> None:
+        if self.scale is None:
+            self._widest = np.maximum(self._widest, noise_sd(agent.tally)[:, 0])
+        super().learn(agent, feedback)
 
     def _tree(self) -> tuple[Ints, Floats, Ints, Floats, Floats]:
         return self._links, self._sums, self._sizes, self._rule, self._widths

@@ -16,29 +16,53 @@ from bayesbandit.beliefs.linear import GaussianBelief, LinearBelief
 from bayesbandit.checks import Floats, Ints
 from bayesbandit.policies.base import Agent
 
+_NO_PENALTY = 1e-16
+
 
 class Ridge(LinearBelief):
     """Least squares on a model's features, with `penalty` times the squared coefficients as its only prior.
 
-    A model that is no regression lends its context as the features, or 1 if it has none, to each arm.
+    With no `penalty`, the coefficients are in units of the model's own prior. A model that is no regression
+    lends its context as the features, unpenalised, or 1 if it has none. Rewards count from `origin`, and
+    widths are multiplied by `unit`.
     """
 
-    def __init__(self, model: RewardModel, replicates: int, arms: int, penalty: float) -> None:
+    def __init__(
+        self,
+        model: RewardModel,
+        replicates: int,
+        arms: int,
+        penalty: float | None,
+        origin: float = 0.0,
+        unit: float = 1.0,
+    ) -> None:
         form, self.constant = structure_of(model), False
         if not isinstance(form, Regression):
             self.constant = model.context_example is None
             model = _plain_regression(1 if model.context_example is None else model.context_example.size)
-            form = structure_of(model)
+            form, penalty = structure_of(model), penalty or (1.0 if self.constant else _NO_PENALTY)
         assert isinstance(form, Regression)
         super().__init__(model, form, replicates, arms // model.outputs)
-        self.change = _to_coefficients(form, model, form.noise_sd.mean() / penalty**0.5)
+        self.change = (
+            np.diag(np.arange(1 + form.size) > 0).astype(float)
+            if penalty is None
+            else _to_coefficients(form, model, form.noise_sd.mean() / penalty**0.5)
+        )
         self.basis = None if form.basis is None or model.outputs > 1 else form.basis @ self.change
-        self.picks = None
+        if self.basis is not None:
+            self.basis[0, 0] += origin
+        self.picks, self.origin, self.unit = None, origin, unit
 
     def features(self, context: Floats | None) -> Floats:
         if self.constant:
             context = np.ones((1 if context is None else len(context), 1))
-        return super().features(context) @ self.change
+        features = super().features(context) @ self.change
+        if self.origin:
+            features[..., 0] += self.origin
+        return features
+
+    def noise_scale(self) -> Floats | None:
+        return super().noise_scale() if self.unit == 1 else np.full((1, 1), self.unit)
 
     def update(self, feedback: Feedback) -> None:
         super().update(replace(feedback, context=np.ones((len(feedback), 1))) if self.constant else feedback)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -17,10 +18,11 @@ from bayesbandit.policies.linear.batches import InTurn
 from bayesbandit.policies.linear.fits import Fit, Ridge
 from bayesbandit.policies.linear.spectrum import Spectrum
 from bayesbandit.policies.lotteries import Argmax, Lottery
+from bayesbandit.policies.samples import payoffs_of
 
 
 def _least_squares(
-    policy: LinearPolicy, agent: Agent, model: RewardModel, columns: Ints, ridge: float | None
+    policy: "LinUCB | LinRel", agent: Agent, model: RewardModel, columns: Ints, ridge: float | None
 ) -> Fit:
     """The model's own posterior if it is a linear one and no `ridge` replaces its prior."""
     form = structure_of(model)
@@ -32,9 +34,22 @@ def _least_squares(
         fault = "its model is no regression with normal priors"
         mend = "Use Thompson, or bb.arms.action_vectors."
         raise policy.unsuited(agent, columns[0], "needs to know which coefficients arms share", fault, mend)
-    if isinstance(form, Regression) and form.link == "identity" and ridge is None:
-        return Fit(columns, True, None)
-    return Fit(columns, False, Ridge(model, agent.replicates, len(columns), ridge or 1.0))
+    ridged = partial(Ridge, model, agent.replicates, len(columns))
+    if isinstance(form, Regression) and form.link == "identity":
+        return Fit(columns, ridge is None, None if ridge is None else ridged(ridge))
+    if ridge or policy.noise_sd:
+        return Fit(columns, False, ridged(ridge or 1.0, 0.0, policy.noise_sd or 1.0))
+    payoffs = payoffs_of(model) or []
+    low, high = min(own.low for own in payoffs), max(own.high for own in payoffs)
+    if not np.isfinite(high - low):
+        need, fault = "needs a linear model or bounded rewards", "its model gives neither"
+        mend = f"Use {'GLMUCB' if regression else 'BayesUCB'} or Thompson."
+        raise policy.unsuited(agent, columns[0], need, fault, mend)
+    return Fit(columns, False, ridged(None, low, high - low or 1.0))
+
+
+def _checked_noise(noise_sd: float | None) -> float | None:
+    return None if noise_sd is None else real_number("noise_sd", noise_sd, 1e-100, 1e100)
 
 
 @dataclass
@@ -47,7 +62,9 @@ class LinUCB(LinearPolicy):
 
     For a linear model the two terms are the posterior mean and sd, so `ridge` is noise variance over prior
     variance, and the width is in units of the noise sd. Giving `ridge` replaces the model's prior. Any other
-    model lends only its features, or else its context, to a regression with a noise sd of 1.
+    model lends only its features, in units of their prior, or else its context. Its rewards must be bounded,
+    and are rescaled to run from 0 to 1, as in the paper. Given a `ridge` or a `noise_sd`, which is the unit
+    of the width, any rewards and features are instead taken as they come, and the other is 1.
     The paper's guarantee has alpha = 1 + sqrt(log(2 / delta) / 2). It has no pending pulls: here they narrow
     the width, unless `count_pending=False`.
     """
@@ -55,8 +72,10 @@ class LinUCB(LinearPolicy):
     alpha: float = 1.0
     ridge: float | None = None
     count_pending: bool = True
+    noise_sd: float | None = None
 
     def __post_init__(self) -> None:
+        self.noise_sd = _checked_noise(self.noise_sd)
         self.alpha = real_number("alpha", self.alpha, 0, 1e100)
         self.ridge = None if self.ridge is None else real_number("ridge", self.ridge, 1e-30, 1e30)
         self.count_pending = flag("count_pending", self.count_pending)
@@ -114,8 +133,10 @@ class LinRel(LinearPolicy):
     delta: float | None = None
     horizon: int | None = None
     count_pending: bool = True
+    noise_sd: float | None = None
 
     def __post_init__(self) -> None:
+        self.noise_sd = _checked_noise(self.noise_sd)
         self.alpha, self.horizon = real_number("alpha", self.alpha, 0, 1e100), checked_horizon(self.horizon)
         self.delta = None if self.delta is None else real_number("delta", self.delta, 1e-100, 1)
         self.count_pending = flag("count_pending", self.count_pending)
@@ -150,9 +171,10 @@ class LinRel(LinearPolicy):
 class GLMUCB(LinearPolicy):
     """Optimism under a logit, probit or log link (Filippi et al. 2010; Li, Lu and Zhou 2017).
 
-    With V = I + the sum of x x', the index of `form="li"` is x'w + alpha sqrt(x' inv(V) x). That of "filippi"
-    is link(x'w) + alpha sqrt(x' inv(V) x log t), at pull t. "curvature" is Li's with the posterior precision
-    for V, which weights each x x' by its information and so suits any link and rate.
+    The index is x'w + alpha sqrt(x' inv(V) x), where V is the posterior precision, which weights each x x' by
+    its information and so suits any link, rate and unit. The papers have V = I + the sum of x x', which needs
+    an alpha tuned to the problem: `form="li"` is that, and "filippi" is link(x'w) + alpha sqrt(x' inv(V) x
+    log t) at pull t.
 
     In place of the papers' maximum likelihood, which needs a random start and fails on separable data, w is
     the mean of the model's Gaussian posterior. Their constants depend on unknown bounds, and alpha stands for
@@ -161,7 +183,7 @@ class GLMUCB(LinearPolicy):
     """
 
     alpha: float = 1.0
-    form: str = "li"
+    form: str = "curvature"
     count_pending: bool = True
 
     def __post_init__(self) -> None:

@@ -1,12 +1,13 @@
 """Q-learning, which explores as the semi-uniform bandit policies do."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from bayesbandit.beliefs import Feedback
-from bayesbandit.checks import Floats, Ints, brief, real_number
+from bayesbandit.checks import Floats, Ints, brief, real_number, whole_number
 from bayesbandit.kernels.mdp_q_learning import COUNT, CURIOSITY, EARNED, HOPE, NOVELTY, PRIOR, update_values
 from bayesbandit.policies.adaptive import VDBE, EpsilonBMC
 from bayesbandit.policies.base import Agent
@@ -16,7 +17,7 @@ from bayesbandit.policies.mdp.base import Learner, by_pair, present_states, proc
 from bayesbandit.policies.semi_uniform import EpsilonGreedy, epsilon_greedy
 
 _BY_NAME = {kind.__name__.casefold(): kind for kind in (EpsilonGreedy, VDBE, EpsilonBMC)}
-_LONGEST_MEMORY, _LONGEST_SURVEY = 100, 2000
+_SHORTEST_MEMORY, _LONGEST_MEMORY, _SHORTEST_SURVEY = 20, 100, 2000
 
 
 @dataclass
@@ -31,7 +32,11 @@ class QLearning(Learner):
     best reward yet seen (or that reward, if it is more and episodes end), and an untried action is the greedy
     one. And at first it seeks the unfamiliar: the greedy action has the greatest Q + (H - 1) R W, where R is
     the range of the rewards and W(s, a), from H, is set to 1 / n + (1 - 1 / H) max W(next state). That
-    survey stops once every state has had 10 outcomes, or an episode ends, or after 2,000 outcomes.
+    survey stops once every state has had 10 outcomes, or an episode ends, or after `survey` outcomes.
+
+    The defaults grow with the S states and A actions, since a reward may lie that far off. The `discount` is
+    1 - 1 / (5 S), kept from 0.95 to 0.99. The `survey` is 10 S² A, or half the horizon if that is less, and
+    at least 2,000.
 
     `exploration` is an epsilon, or an EpsilonGreedy, VDBE or EpsilonBMC policy or its name. As in their
     papers, VDBE keeps an epsilon for each state and EpsilonBMC one for all, under this policy's `discount`.
@@ -41,13 +46,15 @@ class QLearning(Learner):
     """
 
     exploration: Any = "VDBE"
-    discount: float = 0.95
+    discount: float | None = None
     learning_rate: float | None = None
     initial: float | None = None
+    survey: int | None = None
 
     def __post_init__(self) -> None:
-        self.discount = real_number("discount", self.discount, 0, 1)
-        if isinstance(self._explorer(), EpsilonBMC) and not self.discount:
+        self.survey = None if self.survey is None else whole_number("survey", self.survey, 0, 2**53)
+        self.discount = None if self.discount is None else real_number("discount", self.discount, 0, 1)
+        if isinstance(self._explorer(), EpsilonBMC) and self.discount == 0:
             raise ValueError("With a discount of 0, EpsilonBMC would never move its epsilon. Use VDBE.")
         if self.learning_rate is not None:
             self.learning_rate = real_number("learning_rate", self.learning_rate, 1e-12, 1)
@@ -70,9 +77,13 @@ class QLearning(Learner):
 
     def start(self, agent: Agent) -> None:
         replicates, (size, actions) = agent.replicates, process_of(agent).allowed.shape
-        self._memory = 1 / max(1 - self.discount, 1 / _LONGEST_MEMORY)
+        ahead = min(max(5 * size, _SHORTEST_MEMORY), _LONGEST_MEMORY)
+        self._discount = 1 - 1 / ahead if self.discount is None else self.discount
+        self._memory = 1 / max(1 - self._discount, 1 / _LONGEST_MEMORY)
         self._table = np.tile([0, 1, self._memory, 0], (replicates, size, actions, 1))
-        hope, survey = (0, _LONGEST_SURVEY) if self.initial is None else (agent.sign * self.initial, 0)
+        enough = max(min(10 * size**2 * actions, (agent.horizon or math.inf) / 2), _SHORTEST_SURVEY)
+        longest = int(enough) if self.survey is None else self.survey
+        hope, survey = (0, longest) if self.initial is None else (agent.sign * self.initial, 0)
         learner = [np.inf, -np.inf, hope, 0, size, survey, self.discount == 1]
         self._learners = np.tile(learner, (replicates, 1))
         self._how: Any = self._explorer()
@@ -101,7 +112,7 @@ class QLearning(Learner):
     def learn(self, agent: Agent, feedback: Feedback) -> None:
         rows, allowed = feedback.rows, process_of(agent).allowed
         moves = states, *_ = transitions_in(feedback, agent.sign)
-        settings = self.discount, self._memory, self.learning_rate or 0.0, self.initial is None
+        settings = self._discount, self._memory, self.learning_rate or 0.0, self.initial is None
         heard = update_values(rows, *moves, allowed, self._table, self._learners, *settings)
         for turn in turns(rows) if self.rule else ():
             change, greedy, uniform, span = heard[:, turn]

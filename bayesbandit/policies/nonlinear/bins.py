@@ -12,12 +12,12 @@ from bayesbandit.beliefs import Feedback
 from bayesbandit.checks import Floats, Ints, flag, real_number, whole_number
 from bayesbandit.kernels import nonlinear_bins as kernels
 from bayesbandit.policies.arrays import pad_arms
-from bayesbandit.policies.base import Agent, checked_horizon
+from bayesbandit.policies.base import USUAL_HORIZON, Agent, checked_horizon
 from bayesbandit.policies.lotteries import Argmax, Lottery
 from bayesbandit.policies.nonlinear.base import CalibratedPolicy, box_of, checked_box
 from bayesbandit.policies.samples import checked_range
 
-_USUAL_HORIZON = 10_000
+_FEW_FEATURES = 3
 _NO_GAINS = np.zeros(0)
 
 
@@ -28,7 +28,8 @@ class UCBogram(CalibratedPolicy):
     It is for a few features, on which means depend smoothly. Rewards are in units of their range. Each of d
     features has `bins` equal bins, by default the even number nearest to (T / (K log K))^(1 / (d + 2
     smoothness)) for K arms and a horizon T, which is 10,000 if none is known. The index is mean + sqrt(alpha
-    log t / n), where t and n count the pulls of that bin, pending and lost ones too.
+    log t / n), where t and n count the pulls of that bin, pending and lost ones too. Unless `bins` is
+    given, more than 3 features are refused if halving each would leave an arm under `least_pulls` in a bin.
 
     With `adaptive`, it is ABSE. A bin of side s takes its arms in turn, and after n rounds drops any that
     lags by 2 U, where U = 2 sqrt(alpha max(log(T s^d / n), 1) / n). Once U <= 4 lipschitz (s
@@ -50,8 +51,10 @@ class UCBogram(CalibratedPolicy):
     context_range: Any = None
     reward_range: tuple[float, float] | None = None
     horizon: int | None = None
+    least_pulls: float = 10.0
 
     def __post_init__(self) -> None:
+        self.least_pulls = real_number("least_pulls", self.least_pulls, 0)
         self.bins = None if self.bins is None else whole_number("bins", self.bins, 1, 10**9)
         self.adaptive, self.horizon = flag("adaptive", self.adaptive), checked_horizon(self.horizon)
         self.alpha = None if self.alpha is None else real_number("alpha", self.alpha, 0, 1e6)
@@ -72,8 +75,18 @@ class UCBogram(CalibratedPolicy):
     def calibrates(self) -> bool:
         return self.context_range is None
 
+    def start(self, agent: Agent) -> None:
+        super().start(agent)
+        horizon = self.horizon or agent.horizon or USUAL_HORIZON
+        pulls = horizon / len(agent.arms) * 0.5**self._features
+        if self.bins is None and self._features > _FEW_FEATURES and pulls < self.least_pulls:
+            raise ValueError(
+                f"{self.name} learns each bin apart, and {horizon:,} decisions are too few for the bins of "
+                f"{self._features:,} features. Use KernelUCB, or fewer features."
+            )
+
     def reset(self, agent: Agent, contexts: Floats, gains: Floats) -> None:
-        arms, horizon = len(agent.arms), self.horizon or agent.horizon or _USUAL_HORIZON
+        arms, horizon = len(agent.arms), self.horizon or agent.horizon or USUAL_HORIZON
         alpha = (0.02 if self.adaptive else 0.25) if self.alpha is None else self.alpha
         side = self._side(arms, self._features, horizon)
         self._alpha = alpha * self.span(agent) ** 2

@@ -1,5 +1,6 @@
 """A random forest that is grown from bandit feedback."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from bayesbandit.beliefs import Feedback
 from bayesbandit.checks import Floats, real_number, whole_number
 from bayesbandit.kernels import nonlinear_forest as kernels
 from bayesbandit.policies.arrays import pad_arms
-from bayesbandit.policies.base import Agent
+from bayesbandit.policies.base import USUAL_HORIZON, Agent
 from bayesbandit.policies.lotteries import Lottery, Weights
 from bayesbandit.policies.nonlinear.base import CalibratedPolicy, box_of, checked_box
 from bayesbandit.policies.samples import checked_range
@@ -30,8 +31,12 @@ class BanditForest(CalibratedPolicy):
     for alpha and M depth left out of r. Each tree has its own tolerance e, from 2/3 to 4/3 of `epsilon`.
     Rewards are in units of their range.
 
+    The defaults suit a horizon T, which is 10,000 if none is known: `depth` is log10(T / K) - 1, rounded and
+    at least 1, and `epsilon` is 1.8 (2^depth K / T)^(1/3). With that epsilon, the unit is twice the sd of the
+    first 256 rewards, if that is less than their range.
+
     While any tree has several arms left for a context, the choice is uniform over the arms that any has left.
-    After that the trees vote. Memory is fixed by the arguments. A late reward goes to the nodes that then
+    After that the trees vote. Memory is fixed at the start. A late reward goes to the nodes that then
     hold its context, and data from elsewhere count as randomised.
 
     The paper has alpha = leaf_alpha = 1, which takes hundreds of rounds at every node; the defaults give up
@@ -41,8 +46,8 @@ class BanditForest(CalibratedPolicy):
     """
 
     trees: int = 10
-    depth: int = 4
-    epsilon: float = 0.3
+    depth: int | None = None
+    epsilon: float | None = None
     alpha: float = 0.01
     delta: float = 0.05
     subset: float = 0.8
@@ -55,8 +60,8 @@ class BanditForest(CalibratedPolicy):
 
     def __post_init__(self) -> None:
         self.trees = whole_number("trees", self.trees, 1, 10_000)
-        self.depth = whole_number("depth", self.depth, 1, 20)
-        self.epsilon = real_number("epsilon", self.epsilon, 0, 10)
+        self.depth = None if self.depth is None else whole_number("depth", self.depth, 1, 20)
+        self.epsilon = None if self.epsilon is None else real_number("epsilon", self.epsilon, 0, 10)
         self.alpha = real_number("alpha", self.alpha, 0, 100)
         self.delta = real_number("delta", self.delta, 1e-100, 1)
         self.subset = real_number("subset", self.subset, 0, 1)
@@ -67,14 +72,18 @@ class BanditForest(CalibratedPolicy):
 
     def floats(self, arms: Arms, horizon: int) -> int:
         variables = self.cuts * (arms.features.size if arms.features else 1)
-        return self.trees * 2 ** (self.depth - 1) * ((2 * len(arms) + 1) * variables + 6 * len(arms) + 2)
+        depth = self._depth_for(len(arms), horizon)
+        return self.trees * 2 ** (depth - 1) * ((2 * len(arms) + 1) * variables + 6 * len(arms) + 2)
+
+    def _depth_for(self, arms: int, horizon: int) -> int:
+        return self.depth or max(round(math.log10(horizon / arms)) - 1, 1)
 
     def calibrates(self) -> bool:
-        return self.context_range is None
+        return self.context_range is None or self.epsilon is None
 
     def arms_added(self, agent: Agent) -> None:
         super().arms_added(agent)
-        if (floats := self.floats(agent.arms, 0)) > _MOST_FLOATS:
+        if (floats := self.floats(agent.arms, agent.horizon or USUAL_HORIZON)) > _MOST_FLOATS:
             raise ValueError(
                 f"BanditForest would hold {floats:,} numbers, above the limit of {_MOST_FLOATS:,}. "
                 "Use fewer trees or cuts, or less depth."
@@ -87,15 +96,21 @@ class BanditForest(CalibratedPolicy):
     def reset(self, agent: Agent, contexts: Floats, gains: Floats) -> None:
         self._variables(contexts)
         arms, variables, span = len(agent.arms), self._cuts.shape[1], self.span(agent)
-        forest, slots = (agent.replicates, self.trees), 2**self.depth
+        horizon, epsilon = agent.horizon or USUAL_HORIZON, self.epsilon
+        depth, spans = self._depth_for(arms, horizon), np.full((agent.replicates, 1), span)
+        if epsilon is None:
+            epsilon = 1.8 * (2**depth * arms / horizon) ** (1 / 3)
+            # One reward's worth of the whole range keeps the unit above 0.
+            spans = np.minimum(np.sqrt(4 * gains.var(axis=1, keepdims=True) + span**2 / gains.shape[1]), span)
+        forest, slots = (agent.replicates, self.trees), 2**depth
         self._splits = np.full((*forest, slots - 1), -1)
         self._arms = np.zeros((*forest, slots, 3, arms))
         self._sides = np.zeros((*forest, slots // 2, 2 * arms + 1, variables))
-        self._tolerances = span * self.epsilon * agent.belief_rng.uniform(2 / 3, 4 / 3, forest)
+        self._tolerances = spans * epsilon * agent.belief_rng.uniform(2 / 3, 4 / 3, forest)
         events = 4 * arms * self.trees / self.delta
-        self._settings = np.array(
-            [[self.leaf_alpha * span**2, events], [self.alpha * span**2, events * variables * self.depth]]
-        )
+        self._settings = np.empty((agent.replicates, 2, 2))
+        self._settings[..., 0] = spans**2 * [self.leaf_alpha, self.alpha]
+        self._settings[..., 1] = events, events * variables * depth
         kernels.plant(agent.belief_rng.stream, self._arms, self._sides, self._cuts, self.subset)
 
     def _variables(self, contexts: Floats) -> None:

@@ -122,15 +122,16 @@ class EpochGreedy(_Reduction):
 
     Epoch l follows it for ceil(exploitation sqrt(l / K)) steps, with K arms; the paper's exploitation is a
     constant over sqrt(log(number of rules)). `learner` finds the rule from the rewards of the uniform choices
-    alone, each weighted by K, and from any data from elsewhere, which count as randomised. It is "tree",
-    "forest", or any regressor or classifier with scikit-learn's `fit` and `predict`.
+    alone, each weighted by K, and from any data from elsewhere, which count as randomised. It is "pruned", a
+    tree that keeps only the splits that stand out from the noise; "tree", which keeps all; "forest"; or any
+    regressor or classifier with scikit-learn's `fit` and `predict`.
 
     Unlike the paper, it centres the rewards, waits for 10, and refits only when they have grown by the share
     `growth`; 0 refits in every epoch. The schedule does not wait for late rewards. The formulas have not been
     checked against the source's text.
     """
 
-    learner: Any = "tree"
+    learner: Any = "pruned"
     exploitation: float = 0.5
     growth: float = 0.2
 
@@ -179,9 +180,9 @@ class OracleBased(_Reduction):
     centred.
     """
 
-    learner: Any = "tree"
+    learner: Any = "pruned"
     psi: float = 0.1
-    floor: float = 0.1
+    floor: float = 0.4
     rules: float = 1e6
     delta: float = 0.05
     growth: float = 0.5

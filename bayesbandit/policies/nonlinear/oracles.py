@@ -12,7 +12,8 @@ from bayesbandit.checks import Floats, Ints, brief, one_of
 from bayesbandit.kernels.nonlinear_learners import leaf_sums
 from bayesbandit.kernels.random import Random
 
-LEARNERS = ("tree", "forest")
+LEARNERS = ("pruned", "tree", "forest")
+_LEAF_PRICE = 6  # In variances of one target: the squared error that a leaf of a pruned tree must save.
 _TREES = {"DecisionTreeRegressor", "ExtraTreeRegressor", "RandomForestRegressor", "ExtraTreesRegressor"}
 _LARGEST_SINGLE = 1e30  # scikit-learn's trees work in single precision.
 
@@ -129,9 +130,12 @@ def _stock_trees(name: str, contexts: Floats, targets: Floats, rng: Random) -> T
     """Leaves hold more rows as there are more, so that the noise of weighted rewards averages out."""
     sklearn, leaf, seed = scikit_learn(), max(round(targets.size**0.5 / 2), 1), int(rng.integers(2**31))
     with sklearn.config_context(skip_parameter_validation=True):  # Checks cost more than a small fit.
-        if name == "tree":
+        if name != "forest":
+            price = _LEAF_PRICE * targets.var(axis=0).mean() / len(targets) if name == "pruned" else 0.0
             chance = np.random.RandomState(np.random.PCG64(seed))  # Far quicker to seed than the default.
-            tree = sklearn.tree.DecisionTreeRegressor(min_samples_leaf=leaf, random_state=chance)
+            tree = sklearn.tree.DecisionTreeRegressor(
+                min_samples_leaf=leaf, ccp_alpha=price, random_state=chance
+            )
             return Trees.of(tree.fit(_single(contexts), targets, check_input=False))
         forest = sklearn.ensemble.ExtraTreesRegressor(
             20, min_samples_leaf=max(leaf // 2, 1), random_state=seed

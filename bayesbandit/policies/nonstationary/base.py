@@ -10,7 +10,7 @@ from bayesbandit.arms import Arms
 from bayesbandit.beliefs import Belief, Feedback
 from bayesbandit.beliefs.forgetting import Memory
 from bayesbandit.checks import Ints, positive_number, whole_number
-from bayesbandit.policies.base import Agent, Policy
+from bayesbandit.policies.base import USUAL_HORIZON, Agent, Policy
 
 MOST_REMEMBERED = 10_000_000
 
@@ -21,6 +21,11 @@ def checked_discount(discount: Any) -> float:
 
 def checked_window(window: Any, most: int = MOST_REMEMBERED) -> int:
     return whole_number("window", window, 1, most)
+
+
+def span_of(horizon: int | None) -> int:
+    """The horizon that a default memory suits. One made for a shorter run would hold too few rewards."""
+    return max(horizon or USUAL_HORIZON, 2000)
 
 
 def slot_floats(arms: Arms, slots: int) -> int:

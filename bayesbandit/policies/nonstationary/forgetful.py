@@ -11,7 +11,7 @@ from bayesbandit.arms import Arms
 from bayesbandit.beliefs import Belief, Feedback
 from bayesbandit.beliefs.forgetting import Discount, Memory, Window
 from bayesbandit.checks import Floats, Ints, real_number
-from bayesbandit.policies.base import Agent, Policy
+from bayesbandit.policies.base import USUAL_HORIZON, Agent, Policy
 from bayesbandit.policies.lotteries import Lottery
 from bayesbandit.policies.nonstationary.base import Remembering, checked_discount, checked_window, slot_floats
 from bayesbandit.policies.optimistic import UCB1
@@ -19,15 +19,13 @@ from bayesbandit.policies.posterior import Thompson
 from bayesbandit.policies.samples import checked_range
 from bayesbandit.policies.wrapping import inner_policy
 
-_USUAL_HORIZON = 10_000
-
 
 def _usual_discount(horizon: int | None, pace: float) -> float:
-    return 1 - pace / math.sqrt(horizon or _USUAL_HORIZON)
+    return 1 - pace / math.sqrt(horizon or USUAL_HORIZON)
 
 
 def _usual_window(horizon: int | None) -> int:
-    horizon = max(horizon or _USUAL_HORIZON, 2)
+    horizon = max(horizon or USUAL_HORIZON, 2)
     return int(4 * math.sqrt(horizon * math.log(horizon)))
 
 

@@ -14,7 +14,7 @@ from bayesbandit.marginals import Normal
 from bayesbandit.policies.arrays import pad_arms
 from bayesbandit.policies.base import Agent
 from bayesbandit.policies.lotteries import Lottery, PosteriorDraw
-from bayesbandit.policies.nonstationary.base import Remembering
+from bayesbandit.policies.nonstationary.base import Remembering, span_of
 from bayesbandit.policies.nonstationary.races import OptimisticDraw
 from bayesbandit.policies.samples import SamplePolicy
 
@@ -33,7 +33,8 @@ class WLSThompson(Remembering, SamplePolicy):
     Each arm's rewards are regressed on 1, time (if `trend`) and any context. A reward of age a, counted as in
     `Forgetful`, has weight 1 / (1 + a / half_life), or 2^(-a / half_life) if `weights` is "exponential".
     An arm's score is a normal draw of its fit for the next decision, and if `optimistic` is never below that
-    fit. The paper favours a linear trend and weights of 1 / a, which is a half-life of 1.
+    fit. The paper favours a linear trend and weights of 1 / a, which is a half-life of 1. The default is
+    sqrt(45 T) for the horizon T, or for 10,000 decisions if none is planned: 300 at T = 2,000 or less.
 
     Only the paper's abstract and results could be checked, so the details are this library's. The noise
     variance is the weighted mean squared residual over all arms. A penalty worth one reward draws each arm
@@ -42,21 +43,24 @@ class WLSThompson(Remembering, SamplePolicy):
     posterior, under the discount that has this half-life.
     """
 
-    half_life: float = 300.0
+    half_life: float | None = None
     weights: str = "inverse"
     trend: bool = True
     optimistic: bool = True
     ignores_pending = True
 
     def __post_init__(self) -> None:
-        self.half_life = real_number("half_life", self.half_life, 0.1, 1e12)
+        self.half_life = (
+            None if self.half_life is None else real_number("half_life", self.half_life, 0.1, 1e12)
+        )
         self.weights = one_of("weights", self.weights, ("inverse", "exponential"))
         self.trend, self.optimistic = flag("trend", self.trend), flag("optimistic", self.optimistic)
 
     def memory_of(self, agent: Agent, belief: Belief, believes: bool) -> Memory:
-        return Discount(belief, believes, 0.5 ** (1 / self.half_life))
+        return Discount(belief, believes, 0.5 ** (1 / self._half_life))
 
     def start(self, agent: Agent) -> None:
+        self._half_life = self.half_life or math.sqrt(45 * span_of(agent.horizon))
         Remembering.start(self, agent)
         features = agent.arms.features.size if agent.arms.features else 0
         if features > _MOST_FEATURES:
@@ -65,9 +69,9 @@ class WLSThompson(Remembering, SamplePolicy):
             )
         if self.weights == "inverse":
             rates = np.exp(_LOG_RATES)
-            self._shares, self._rates = rates * np.exp(-rates), rates / self.half_life
+            self._shares, self._rates = rates * np.exp(-rates), rates / self._half_life
         else:
-            self._shares, self._rates = np.ones(1), np.array([math.log(2) / self.half_life])
+            self._shares, self._rates = np.ones(1), np.array([math.log(2) / self._half_life])
         self._discounts = np.exp(-self._rates)
         self._moments = np.zeros((agent.replicates, 0, math.comb(features + 4, 2), len(self._rates)))
         # Sums are taken about a typical context and reward of each replicate, so that no digits cancel.
@@ -89,7 +93,7 @@ class WLSThompson(Remembering, SamplePolicy):
         if agent.context is not None:
             x = np.nan_to_num(agent.context - self._origin[:, :-1])
             cases = np.hstack([cases.repeat(len(x), axis=0), x])
-        penalty = (_TREND_SPAN * self.half_life) ** 2 if self.trend else 1e300
+        penalty = (_TREND_SPAN * self._half_life) ** 2 if self.trend else 1e300
         return kernels.forecast(self._cells(), len(agent.arms), penalty, cases)
 
     def propose(self, agent: Agent) -> Lottery:

@@ -1,5 +1,6 @@
 """Thompson sampling on a long and a short memory at once."""
 
+import math
 from dataclasses import dataclass
 
 from bayesbandit.arms import Arms
@@ -9,7 +10,13 @@ from bayesbandit.beliefs.forgetting import Discount, Memory, WindowOfEachArm
 from bayesbandit.checks import Ints, one_of
 from bayesbandit.policies.base import Agent
 from bayesbandit.policies.lotteries import Lottery
-from bayesbandit.policies.nonstationary.base import Remembering, checked_discount, checked_window, slot_floats
+from bayesbandit.policies.nonstationary.base import (
+    Remembering,
+    checked_discount,
+    checked_window,
+    slot_floats,
+    span_of,
+)
 from bayesbandit.policies.nonstationary.races import TwoDraws
 
 _LONGEST_WINDOW = 10_000
@@ -24,25 +31,31 @@ class FDSWThompson(Remembering):
     "max" (optimistic), also where lower is better. The paper has Bernoulli rewards; here any model will do,
     and neither posterior forgets its prior. The bandit reports the discounted one. Stated probabilities come
     from quadrature, to about 0.002, or from draws where the posterior is known only by them.
+
+    For the horizon T, or 10,000 decisions if none is planned, the default discount is 1 - 1 / sqrt(5 T) and
+    the window sqrt(1.25 T): 0.99 and 50 at T = 2,000 or less. Its authors' are 0.9 and 30.
     """
 
     f: str = "min"
-    discount: float = 0.99
-    window: int = 50
+    discount: float | None = None
+    window: int | None = None
     ignores_pending = True
 
     def __post_init__(self) -> None:
         self.f = one_of("f", self.f, ("min", "mean", "max"))
-        self.discount = checked_discount(self.discount)
-        self.window = checked_window(self.window, _LONGEST_WINDOW)
+        self.discount = None if self.discount is None else checked_discount(self.discount)
+        self.window = None if self.window is None else checked_window(self.window, _LONGEST_WINDOW)
 
     def memory_of(self, agent: Agent, belief: Belief, believes: bool) -> Memory:
-        return Discount(belief, believes, self.discount)
+        return Discount(belief, believes, self.discount or 1 - 1 / math.sqrt(5 * span_of(agent.horizon)))
+
+    def _window(self, horizon: int | None) -> int:
+        return self.window or min(round(math.sqrt(1.25 * span_of(horizon))), _LONGEST_WINDOW)
 
     def start(self, agent: Agent) -> None:
         self._refuse_delays(agent)
         super().start(agent)
-        self.recent = WindowOfEachArm(agent.belief.take(self.memory.rows), True, self.window)
+        self.recent = WindowOfEachArm(agent.belief.take(self.memory.rows), True, self._window(agent.horizon))
 
     def _refuse_delays(self, agent: Agent) -> None:
         for arm, model in enumerate(agent.arms.models):
@@ -69,4 +82,4 @@ class FDSWThompson(Remembering):
             memory.learn(feedback, self.awaited, agent.pending)
 
     def floats(self, arms: Arms, horizon: int) -> int:
-        return slot_floats(arms, len(arms) * self.window)
+        return slot_floats(arms, len(arms) * self._window(horizon))
