@@ -49,12 +49,15 @@ NORMAL_MODELS = {
     "normal": lambda level, unit: stock.normal(level, 2 * unit, unit),
     "vague normal": lambda level, unit: stock.normal(0, 1e6 * unit, unit),
     "unknown sd": lambda level, unit: stock.normal_gamma(level, 0.25, 2, 2 * unit**2),
+    "stock normal": lambda level, unit: stock.normal(),
     "vague unknown sd": lambda level, unit: stock.normal_gamma(0, 1e-6, 0.5, unit**2),
 }
 
 
-def counts(rates, vagueness, _):
-    return three(stock.gamma_poisson(1, 1 / (vagueness * max(rates)))), env.Poisson(rates)
+def counts(rates, flat, _):
+    return three(stock.gamma_poisson() if flat else stock.gamma_poisson(1, 1 / max(rates))), env.Poisson(
+        rates
+    )
 
 
 def times(mean, _):
@@ -62,7 +65,7 @@ def times(mean, _):
     for name, step in zip("abc", STEPS, strict=True):
         with pm.Model() as truths[name]:
             pm.Exponential("reward", scale=mean * 2.5**step)
-    return three(stock.gamma_exponential(2, 2 * mean)), env.FromModel(truths)
+    return three(stock.gamma_exponential()), env.FromModel(truths)
 
 
 def covariates(scale):
@@ -92,12 +95,12 @@ def matched(link, scale, level, unit, vagueness=1.0):
     return model
 
 
-def vague_linear(link, scale, level, unit):
+def vague(link, scale, level, unit):
     return stock.linear(2, 1e6 * unit, unit, intercept=True)
 
 
-def vague_linear_and_noise(link, scale, level, unit):
-    return stock.linear(2, 1e4, None, intercept=True, alpha=0.5, beta=unit**2)
+def default(link, scale, level, unit):
+    return {"identity": stock.linear, "logit": stock.logistic, "log": stock.poisson_regression}[link](2)
 
 
 def uncentred(link, scale, level, unit):
@@ -109,7 +112,7 @@ def vectors(scale, _):
     unit, spread = REWARDS[scale][1], COVARIATES[scale][1]
     table = spread * np.random.default_rng(0).standard_normal((200, 3))
     truth = env.ActionVectors(unit / spread * np.array([0.3, -0.2, 0.1]), sd=unit, vectors=table)
-    return stock.action_vectors(4, 3, unit / spread, unit), truth
+    return stock.action_vectors(4, 3), truth
 
 
 def swap(scale, low, high, rates, _):
@@ -133,7 +136,7 @@ def budgeted_coins(rates, unit, horizon):
 
 def budgeted_normal(level, unit, horizon):
     means = level + unit * np.array([0.5, 3.0, 2.5])
-    return budget(three(NORMAL_MODELS["vague normal"](level, unit)), env.Normal(means, unit), unit, horizon)
+    return budget(three(stock.normal()), env.Normal(means, unit), unit, horizon)
 
 
 def duels(spread, _):
@@ -157,13 +160,14 @@ def users(scale, fixed, _):
 
 def sets(level, unit, _):
     means = level + unit * np.array([0.0, 1.5, 0.5, 1.0])
-    arms = actions.TopK(dict.fromkeys("abcd", NORMAL_MODELS["vague normal"](level, unit)), 2)
+    arms = actions.TopK(dict.fromkeys("abcd", stock.normal(noise_sd=unit)), 2)
     return arms, env.Additive(env.Normal(means, unit)), unit
 
 
-def surface(scale, shape, noise, _):
+def surface(scale, shape, noise, _, stated=True):
     (level, unit), (low, width) = REWARDS[scale], COVARIATES[scale]
-    space = actions.Box((low, low + width)).with_gp(mean=level, sd=unit, noise_sd=noise * unit)
+    prior = {"mean": level, "sd": unit, "noise_sd": noise * unit} if stated else {}
+    space = actions.Box((low, low + width)).with_gp(**prior)
     heights = shape(np.linspace(0, 1, 10_001))
     truth = env.Surface(lambda x: level + unit * shape((x - low) / width), noise * unit)
     return space, truth, unit * (heights.max() - heights.mean())
@@ -201,40 +205,41 @@ def _problems():
     yield Problem("coins", "unit", partial(coins, [0.3, 0.7, 0.5]))
     yield Problem("coins", "small", partial(coins, [0.01, 0.05, 0.02]), **rare)
     yield Problem("coins", "large", partial(coins, [0.85, 0.99, 0.92]))
-    for kind, vagueness in (("counts", 1), ("vague counts", 1e4)):
-        yield Problem(kind, "small", partial(counts, [0.01, 0.05, 0.02], vagueness), **rare)
-        yield Problem(kind, "unit", partial(counts, [1, 2.2, 1.5], vagueness))
-        yield Problem(kind, "large", partial(counts, 5000 + 70 * STEPS, vagueness))
+    for kind, flat in (("counts", False), ("stock counts", True)):
+        yield Problem(kind, "small", partial(counts, [0.01, 0.05, 0.02], flat), **rare)
+        yield Problem(kind, "unit", partial(counts, [1, 2.2, 1.5], flat))
+        yield Problem(kind, "large", partial(counts, 5000 + 70 * STEPS, flat))
     for scale, (level, unit) in REWARDS.items():
         for kind, model in NORMAL_MODELS.items():
             yield Problem(kind, scale, partial(normal, model, level, unit))
-        yield Problem("times", scale, partial(times, unit))
-        for kind, model in (
-            ("linear", matched),
-            ("vague linear", vague_linear),
-            ("vague linear and sd", vague_linear_and_noise),
-        ):
+        yield Problem("stock times", scale, partial(times, unit))
+        for kind, model in (("linear", matched), ("vague linear", vague), ("stock linear", default)):
             yield Problem(
                 kind, scale, partial(regression, "identity", scale, level, unit, model), replicates=12
             )
         build = partial(regression, "identity", scale, level, unit, matched, slopes=0 * SLOPES)
         yield Problem("idle covariates", scale, build)
-        yield Problem("vectors", scale, partial(vectors, scale), replicates=12)
+        yield Problem("stock vectors", scale, partial(vectors, scale), replicates=12)
         yield Problem("budgeted normal", scale, partial(budgeted_normal, level, unit))
         yield Problem("users", scale, partial(users, scale, False), replicates=8)
         yield Problem("item vectors", scale, partial(users, scale, True), replicates=8)
         yield Problem("sets", scale, partial(sets, level, unit))
         yield Problem("hill", scale, partial(surface, scale, hill, 0.3), (100, 1000), 4)
-        yield Problem("two peaks", scale, partial(surface, scale, two_peaks, 0.02), (100, 1000), 4)
+        yield Problem("stock hill", scale, partial(surface, scale, hill, 0.3, stated=False), (100, 1000), 4)
+        yield Problem(
+            "two peaks", scale, partial(surface, scale, two_peaks, 0.02, stated=False), (100, 1000), 4
+        )
         yield Problem("chains", scale, partial(chains, level, unit), (20, 200), 2)
         yield Problem("river", scale, partial(river, 6, level, unit), (500, 5000), 8)
     yield Problem("long river", "unit", partial(river, 12, 0, 1), (2000, 20_000), 8)
-    for scale, level in (("small", -3.5), ("unit", 0.0), ("large", 1.5)):
-        build = partial(regression, "logit", scale, level, 1.5, matched)
-        yield Problem("logistic", scale, build, replicates=6)
-    for scale, level in (("small", -2.0), ("unit", 0.5), ("large", 4.6)):
-        build = partial(regression, "log", scale, level, 0.3 if level > 1 else 1.0, uncentred)
-        yield Problem("poisson regression", scale, build, replicates=6)
+    for stocked, model in (("", matched), ("stock ", default)):
+        for scale, level in (("small", -3.5), ("unit", 0.0), ("large", 1.5)):
+            build = partial(regression, "logit", scale, level, 1.5, model)
+            yield Problem(f"{stocked}logistic", scale, build, replicates=6)
+    for stocked, model in (("", uncentred), ("stock ", default)):
+        for scale, level in (("small", -2.0), ("unit", 0.5), ("large", 4.6)):
+            build = partial(regression, "log", scale, level, 0.3 if level > 1 else 1.0, model)
+            yield Problem(f"{stocked}poisson regression", scale, build, replicates=6)
     long = {"horizons": (600, 6000), "replicates": 6}
     yield Problem("swap", "small", partial(swap, "small", 0, 1, np.array([0.01, 0.07])), **long)
     yield Problem("swap", "unit", partial(swap, "unit", 0, 1, np.array([0.4, 0.6])), **long)

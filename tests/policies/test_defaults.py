@@ -88,6 +88,29 @@ def test_an_arm_is_not_judged_by_the_mean_of_a_flat_prior(kind, chances_after):
     assert sorted(bandit.choose_many(6, context=np.arange(6.0)[:, None]).arm) == list("aabbcc")
 
 
+@pytest.mark.parametrize("policy", [policies.KernelUCB(), Greedy(), LinUCB()], ids=lambda policy: policy.name)
+def test_a_learned_noise_serves_small_rewards_as_it_does_large_ones(policy):
+    shares = [
+        regret_shares(policy, PROBLEMS[f"stock linear-{scale}"], 300).mean() for scale in ("small", "large")
+    ]
+    assert max(shares) < 0.5
+
+
+@pytest.mark.parametrize("noise_stated", [False, True])
+def test_a_process_with_no_stated_prior_is_alike_at_any_level_and_unit(noise_stated):
+    def posterior(level, unit):
+        space = bb.actions.Box((0, 1)).with_gp(noise_sd=0.1 * unit if noise_stated else None)
+        bandit = bb.Bandit(space, seed=1)
+        for x in np.linspace(0, 1, 12):
+            bandit.update(x, level + unit * (np.cos(37 * x) / 10 - (x - 0.7) ** 2))
+        marginals = bandit._agent.belief.marginals(np.array([[0.33]]))
+        return (marginals.mean().item() - level) / unit, marginals.variance().item() / unit**2
+
+    np.testing.assert_allclose(
+        [posterior(5000, 300), posterior(0.001, 0.0005)], [posterior(0, 1)] * 2, rtol=1e-5
+    )
+
+
 def test_gittins_looks_as_far_ahead_as_the_run(index_after):
     def index(policy, **options):
         return index_after(policy, [[1, 0, 0]], COIN, **options)[0]

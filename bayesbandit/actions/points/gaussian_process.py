@@ -12,6 +12,7 @@ from scipy import linalg
 from bayesbandit.actions.points.search import covering
 from bayesbandit.arms.programs import Program, frozen_data, replaced
 from bayesbandit.arms.regression import MOST_COEFFICIENTS
+from bayesbandit.arms.stock import _NOTHING, WEAK_SDS
 from bayesbandit.checks import Floats, brief, one_of, positive_number, real_number, whole_number
 from bayesbandit.marginals import LINKS
 
@@ -19,12 +20,19 @@ if TYPE_CHECKING:
     from bayesbandit.actions.points.spaces import Points
 
 _USUAL_SIZE = 400
+_SIGNAL = 5.0  # The sd of the process in noise sds, unless both are stated.
 # The share of the prior variance, at the worst point, that a basis aims to miss and that it may miss.
 _AIM, _ALLOWED = 1e-4, 0.05
 
 
 def gaussian_process(
-    space: "Points", cov: Any, mean: float, sd: float, noise_sd: float, link: str, size: int | None
+    space: "Points",
+    cov: Any,
+    mean: float | None,
+    sd: float | None,
+    noise_sd: float | None,
+    link: str,
+    size: int | None,
 ) -> pm.Model:
     """The mean reward is the inverse `link` of f, a process with a constant `mean` and covariance sd² `cov`.
 
@@ -32,13 +40,18 @@ def gaussian_process(
     quadratic, with a length scale of 0.15 of each coordinate's span for each dimension. Rewards are normal
     with `noise_sd` for the "identity" link, 0 or 1 for "logit" and "probit", and counts for "log".
 
+    What is left out assumes no level or unit. For normal rewards the `mean` is flat, the noise is learned,
+    and `sd` is 5 noise sds. Where only the noise is left out, `sd` is a first guess, which the data revise
+    with the noise. Under the other links, the priors are as weak as those of `bb.arms.logistic`.
+
     f is written in a finite basis, so that memory and time do not grow with the data: f(x) = mean +
     sd k(x, Z) inv(L') w, where LL' = k(Z, Z) and w is standard normal. Knots Z are added where most variance
     is unexplained (a pivoted Cholesky factorisation) until under 0.01% is, or there are `size`, by default
     400. A basis that still misses over 5% somewhere is refused.
     """
-    mean, sd = real_number("mean", mean), positive_number("sd", sd)
-    noise_sd = positive_number("noise_sd", noise_sd)
+    mean = None if mean is None else real_number("mean", mean)
+    sd = None if sd is None else positive_number("sd", sd)
+    noise_sd = None if noise_sd is None else positive_number("noise_sd", noise_sd)
     size = _USUAL_SIZE if size is None else whole_number("size", size, 1, MOST_COEFFICIENTS)
     link = one_of("link", link, LINKS)
     origin = np.zeros(space.width)
@@ -49,13 +62,23 @@ def gaussian_process(
     corners = np.resize(np.indices((2,) * sides).reshape(sides, -1), (space.dimensions, 2**sides)).T
     points = np.vstack([covering(space, 4096), space.from_cube(corners), space.grid(1)])
     knots, lower = _knots(cov, points - origin, size)
-    whitening = sd * linalg.solve_triangular(lower, np.eye(len(lower)), lower=True).T
+    whitening = linalg.solve_triangular(lower, np.eye(len(lower)), lower=True).T
     with pm.Model(model=None) as model:
         point = pm.Data("context", space.from_cube(np.full(space.dimensions, 0.5)))
-        weights = pt.dot(whitening, pm.Normal("w", shape=len(knots)))
-        f = mean + pt.dot(cov((point - origin)[None, :], knots)[0], weights)
+        noise, spread = noise_sd, 1.0
+        if link != "identity":
+            level = pm.Normal("level", 0, WEAK_SDS[link][0]) if mean is None else mean
+            whitening *= sd or WEAK_SDS[link][1]
+        else:
+            level = pm.Flat("level") if mean is None else mean
+            if noise_sd is None:
+                shape, rate = (_NOTHING, _NOTHING) if sd is None else (1, (sd / _SIGNAL) ** 2)
+                noise = spread = pm.Gamma("tau", shape, rate) ** -0.5
+            whitening *= _SIGNAL if noise_sd is None else sd or _SIGNAL * noise_sd
+        weights = pt.dot(whitening, pm.Normal("w", 0, spread, shape=len(knots)))
+        f = level + pt.dot(cov((point - origin)[None, :], knots)[0], weights)
         if link == "identity":
-            pm.Normal("reward", f, noise_sd)
+            pm.Normal("reward", f, noise)
         elif link == "log":
             pm.Poisson("reward", pm.math.exp(f))
         else:

@@ -67,9 +67,9 @@ class Points(SingleReward):
         self,
         cov: Any = None,
         *,
-        mean: float = 0.0,
-        sd: float = 1.0,
-        noise_sd: float = 1.0,
+        mean: float | None = None,
+        sd: float | None = None,
+        noise_sd: float | None = None,
         link: str = "identity",
         size: int | None = None,
     ) -> Self:

@@ -13,6 +13,7 @@ from bayesbandit.arms.structures import Regression
 from bayesbandit.beliefs import Feedback
 from bayesbandit.beliefs.composite import CompositeBelief
 from bayesbandit.beliefs.linear import GaussianBelief, LinearBelief
+from bayesbandit.beliefs.standardised import StandardisedBelief
 from bayesbandit.checks import Floats, Ints
 from bayesbandit.policies.base import Agent
 
@@ -68,6 +69,23 @@ class Ridge(LinearBelief):
         super().update(replace(feedback, context=np.ones((len(feedback), 1))) if self.constant else feedback)
 
 
+class StandardisedRidge(StandardisedBelief):
+    """A `Ridge` for a model whose prior is stated for standardised features."""
+
+    @property
+    def copies(self) -> int:
+        return self.inner.copies
+
+    def features(self, context: Floats | None) -> Floats:
+        return self.inner.features(self._standard(context))
+
+    def coefficients(self, cells: Ints, noise: Floats) -> Floats:
+        return self.inner.coefficients(cells, noise)
+
+    def noise_scale(self) -> Any:
+        return self.inner.noise_scale()
+
+
 @cache
 def _plain_regression(features: int) -> RewardModel:
     return read_model(stock.linear(features, prior_sd=1, noise_sd=1))
@@ -97,7 +115,7 @@ class Fit:
 
     columns: Ints
     shared: bool
-    own: Ridge | None
+    own: Any  # A ridge regression, or None.
 
     def beliefs(self, agent: Agent) -> tuple[GaussianBelief, GaussianBelief]:
         """The one for estimates, and the one for widths."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesbandit.arms.model import RewardModel
 from bayesbandit.arms.recognition import structure_of
+from bayesbandit.arms.standardising import standardising_of
 from bayesbandit.arms.structures import Regression
 from bayesbandit.checks import Floats, Ints, flag, one_of, real_number
 from bayesbandit.kernels.linear_choices import add_widths
@@ -15,7 +16,7 @@ from bayesbandit.marginals import LINKS
 from bayesbandit.policies.base import Agent, checked_horizon
 from bayesbandit.policies.linear.base import LinearPolicy, moments
 from bayesbandit.policies.linear.batches import InTurn
-from bayesbandit.policies.linear.fits import Fit, Ridge
+from bayesbandit.policies.linear.fits import Fit, Ridge, StandardisedRidge
 from bayesbandit.policies.linear.spectrum import Spectrum
 from bayesbandit.policies.lotteries import Argmax, Lottery
 from bayesbandit.policies.samples import payoffs_of
@@ -45,7 +46,8 @@ def _least_squares(
         need, fault = "needs a linear model or bounded rewards", "its model gives neither"
         mend = f"Use {'GLMUCB' if regression else 'BayesUCB'} or Thompson."
         raise policy.unsuited(agent, columns[0], need, fault, mend)
-    return Fit(columns, False, ridged(None, low, high - low or 1.0))
+    own, rule = ridged(None, low, high - low or 1.0), standardising_of(model)
+    return Fit(columns, False, StandardisedRidge(own, rule) if rule else own)
 
 
 def _checked_noise(noise_sd: float | None) -> float | None:

@@ -33,8 +33,9 @@ class KernelUCB(LooksAhead, CalibratedPolicy):
 
     `kernel` is "rbf", "matern" (5/2) or "linear". The last is `LinUCB` with the same `alpha` and `ridge`. For
     the others, the first 256 rewards set the rewards' centre and sd, which is the unit of the width, and
-    unless `length_scale` is given their contexts set one for each feature. The formulas have not been checked
-    against the source's text.
+    unless `length_scale` is given their contexts set one for each feature. A guess of that sd counts as one
+    more reward: half the model's range, or else its noise sd, or else any `sd` given. The formulas have not
+    been checked against the source's text.
     """
 
     alpha: float = 1.0
@@ -43,8 +44,10 @@ class KernelUCB(LooksAhead, CalibratedPolicy):
     ridge: float = 1.0
     memory: int = 100
     count_pending: bool = True
+    sd: float | None = None
 
     def __post_init__(self) -> None:
+        self.sd = None if self.sd is None else real_number("sd", self.sd, 1e-100, 1e100)
         self.alpha = real_number("alpha", self.alpha, 0, 1e100)
         self.ridge = real_number("ridge", self.ridge, 1e-30, 1e30)
         self.kernel = one_of("kernel", self.kernel, KERNELS)
@@ -75,7 +78,7 @@ class KernelUCB(LooksAhead, CalibratedPolicy):
         noise = np.max([payoff.sd for payoff in self.payoffs])
         self._scales = np.ones((replicates, features))
         self._centre = np.zeros((replicates, 1))
-        self._unit = np.full((replicates, 1), np.nan_to_num(noise, nan=1))
+        self._unit = np.full((replicates, 1), np.nan_to_num(noise, nan=self.sd or 1))
         room, self._tolerance = min(self.memory, features), 1e-13
         if self.calibrates():
             room, self._tolerance = self.memory, 1e-4
@@ -83,15 +86,19 @@ class KernelUCB(LooksAhead, CalibratedPolicy):
             # One reward's worth of a guess keeps the sd above 0.
             self._centre = gains.mean(axis=1, keepdims=True)
             squares = ((gains - self._centre) ** 2).sum(axis=1, keepdims=True)
-            self._unit = np.sqrt((squares + self._guess(noise) ** 2) / gains.shape[1])
+            self._unit = np.sqrt((squares + self._guess(noise, squares) ** 2) / gains.shape[1])
         self._points = np.zeros((replicates, room, features))
         self._factors = np.zeros((replicates, room, room))
         self._sizes, self._ahead = np.zeros(replicates, dtype=np.int64), None
         self._roots = self._prior(replicates * cells)
 
-    def _guess(self, noise: float) -> float:
+    def _guess(self, noise: float, squares: Floats) -> Floats | float:
         half = max(p.high - p.low for p in self.payoffs) / 2
-        return half if np.isfinite(half) else noise if np.isfinite(noise) else 1.0
+        known = half if np.isfinite(half) else noise if np.isfinite(noise) else self.sd
+        if known is not None:
+            return known
+        # While all rewards are equal, any scale that is not lost in rounding spreads the pulls evenly.
+        return np.where(squares > 1e-18 * self._centre**2, 0.0, np.abs(self._centre) + (self._centre == 0))
 
     def _prior(self, cells: int) -> Floats:
         room = self._factors.shape[1]
