@@ -134,7 +134,7 @@ def test_kernelucb_is_kernel_ridge_regression(name, kernel):
         KernelUCB(2, name, 1.3, 0.5), dict.fromkeys(range(2), bb.arms.linear(3)), arms[1:], x[1:], y[1:]
     )
     centre = y[1:].mean()
-    unit = np.sqrt((((y[1:] - centre) ** 2).sum() + 1) / 32)
+    unit = np.sqrt(((y[1:] - centre) ** 2).sum() / 32)
     for arm, index in enumerate(index_at(agent, x[0])):
         own = 1 + np.flatnonzero(arms[1:] == arm)
         k, inverse = kernel(x[own], x[:1])[:, 0], np.linalg.inv(kernel(x[own]) + 0.5 * np.eye(len(own)))

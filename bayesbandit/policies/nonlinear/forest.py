@@ -31,8 +31,8 @@ class BanditForest(CalibratedPolicy):
     for alpha and M depth left out of r. Each tree has its own tolerance e, from 2/3 to 4/3 of `epsilon`.
     Rewards are in units of their range.
 
-    The defaults suit a horizon T, which is 10,000 if none is known: `depth` is log10(T / K) - 1, rounded and
-    at least 1, and `epsilon` is 1.8 (2^depth K / T)^(1/3). With that epsilon, the unit is twice the sd of the
+    The defaults suit a horizon T, which is 10,000 if none is known: `depth` is log10(T / K) - 1, rounded up
+    and at least 1, and `epsilon` is 1.8 (2^depth K / T)^(1/3). With that epsilon, the unit is twice the sd of the
     first 256 rewards, if that is less than their range.
 
     While any tree has several arms left for a context, the choice is uniform over the arms that any has left.
@@ -76,7 +76,7 @@ class BanditForest(CalibratedPolicy):
         return self.trees * 2 ** (depth - 1) * ((2 * len(arms) + 1) * variables + 6 * len(arms) + 2)
 
     def _depth_for(self, arms: int, horizon: int) -> int:
-        return self.depth or max(round(math.log10(horizon / arms)) - 1, 1)
+        return self.depth or max(math.ceil(math.log10(horizon / arms)) - 1, 1)
 
     def calibrates(self) -> bool:
         return self.context_range is None or self.epsilon is None
