@@ -147,7 +147,10 @@ def _repeated_headers(header: Sequence[Any], whole: Table, needed: list[int], wa
     def named(column: Column) -> Bools:
         return pc.is_in(pc.ascii_lower(column.text), pc.ascii_lower(spellings)).to_numpy(zero_copy_only=False)
 
-    if not set(needed) <= texts or not len(rows := np.flatnonzero(named(whole[needed[0]]))):
+    if not set(needed) <= texts:
+        return np.zeros(0, dtype=np.int64)
+    # Two columns show a header that has moved sideways too.
+    if not len(rows := np.flatnonzero(sum(named(whole[place]) for place in needed[:2]))):
         return np.zeros(0, dtype=np.int64)
     suspects = whole.take(rows)  # An arm may be called like a column.
     rows = rows[sum(named(suspects[place]) for place in texts) >= min(len(given), 2)]
