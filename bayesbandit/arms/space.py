@@ -10,6 +10,7 @@ from pytensor.graph import Variable
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor import TensorConstant
 
+from bayesbandit.arms.labels import small_supports
 from bayesbandit.arms.model import RewardModel, Values
 from bayesbandit.arms.programs import Program, constant_value, has_sampler, random_program, replaced
 from bayesbandit.checks import Floats
@@ -23,6 +24,7 @@ class Space:
     """Points have any batch axes, then `size` coordinates.
 
     A whole-number parameter is its coordinate rounded, so that one kind of move serves all parameters.
+    `labels` maps each such coordinate that has only a few possible values to those values.
     """
 
     def __init__(self, model: RewardModel) -> None:
@@ -42,6 +44,11 @@ class Space:
             for p, shape in zip(model.parameters, self._shapes, strict=True)
         ]
         self.discrete = [i for i, piece in enumerate(self.pieces) if not piece.dtype.startswith("float")]
+        self.labels = {
+            int(self._ends[index]) + element: support
+            for index in self.discrete
+            for element, support in small_supports(model.parameters[index].prior, self._shapes[index]).items()
+        }
         self.improper = [p.name for p in model.parameters if _is_flat(p.prior)]
         self._undrawn = {*self.improper, *(p.name for p in model.parameters if not has_sampler(p.prior))}
         self.drawable = not self._undrawn and not any(p.reshaped for p in model.parameters)
