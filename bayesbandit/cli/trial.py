@@ -133,7 +133,7 @@ def export(
 
     study = _study(file, store)
     _check_target(out, (".csv",), file, store)
-    write_csv(study.log() if log else study.patients(), out)
+    write_csv(study.log() if log else study.patients(), out, study.design.data.decimal or ".")
     _say(f"Wrote {out}. It is unblinded.")
 
 

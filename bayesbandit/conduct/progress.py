@@ -1,22 +1,31 @@
 """A trial as far as its records go, and what its rules call for next."""
 
 import hashlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesbandit.checks import Bools, Ints
+from bayesbandit.checks import Bools, Floats, Ints
 from bayesbandit.conduct.protocol import Pace
 from bayesbandit.kernels.random import Random
 from bayesbandit.kernels.shares import drawn_arms
 from bayesbandit.policies import Agent
-from bayesbandit.store import Record
+from bayesbandit.store import Record, migrations
 from bayesbandit.tables import folded
 from bayesbandit.trials.decisions.ledger import Ledger, progress_of
 from bayesbandit.trials.decisions.rules import Rules
-from bayesbandit.trials.decisions.standing import LABELS, REASONS, Standing
-from bayesbandit.trials.observed.looks import take_look
+from bayesbandit.trials.decisions.standing import Standing
+from bayesbandit.trials.observed.looks import apply_look, standing_from, standing_record
 from bayesbandit.trials.observed.records import Records
+
+
+class Draw(NamedTuple):
+    """A patient's arm, the chance of it, a policy's shares for all arms, and the standing that follows."""
+
+    arm: str
+    probability: float
+    shares: list[float] | None
+    standing: Standing
 
 
 class Progress:
@@ -27,6 +36,7 @@ class Progress:
         shape = 1, self.design.looks.largest
         names = [name for name in rules.features if name != self.design.model.time]
         self.ledger = Ledger.blank(np.zeros(shape), {name: np.zeros(shape) for name in names})
+        self.ledger.strata = np.zeros(shape, dtype=np.int64) if self.design.allocation.strata else None
         self.lost = np.zeros(shape[1], dtype=bool)
         self.standing = rules.start()
         self.enrolments: list[Record] = []
@@ -55,6 +65,7 @@ class Progress:
             "enrolment": self._enrolled,
             "outcome": self._resolved,
             "look": self._looked,
+            migrations.KIND: lambda record, **header: None,
         }
         readers[record.kind](record, **record.body)
         self.records = record.number + 1
@@ -67,11 +78,14 @@ class Progress:
         probability: float,
         covariates: dict[str, Any],
         time: float | None,
+        shares: list[float] | None = None,
     ) -> None:
         place, ledger = len(self), self.ledger
         if self.design.allocation.block:
-            self.standing = self.assignment(covariates)[2]
-            self._strata.setdefault(self._stratum(covariates), len(self._strata))
+            self.standing = self.assignment(covariates).standing
+            stratum = self._strata.setdefault(self._stratum(covariates), len(self._strata))
+            if ledger.strata is not None:
+                ledger.strata[0, place] = stratum
         ledger.arm[0, place], ledger.chance[0, place] = self.design.arms.index(arm), probability
         ledger.entry[0, place], ledger.period[0, place] = place if time is None else time, len(self.looks)
         for name, column in ledger.covariates.items():
@@ -102,17 +116,16 @@ class Progress:
         else:
             ledger.resolved[at] = min(ledger.resolved[at], record.number)
 
-    def _looked(self, record: Record, findings: dict[str, Any], standing: dict[str, Any], time: Any) -> None:
+    def _looked(
+        self,
+        record: Record,
+        findings: dict[str, Any],
+        standing: dict[str, Any],
+        time: Any,
+        versions: Any = None,
+    ) -> None:
         self.concluded = bool(self.standing.closed[0])
-        now = self.standing.copy()
-        for name in ("active", "claims", "control", "over", "closed", "selected", "shares"):
-            getattr(now, name)[0] = standing[name]
-        now.labels[0], now.reason[0] = (
-            list(map(LABELS.index, standing["labels"])),
-            REASONS.index(standing["reason"]),
-        )
-        now.places[0] = np.reshape(standing["places"], now.places.shape[1:])
-        self.standing = now
+        self.standing = standing_from(self.rules, standing)
         self.looks.append(record)
         if self._agent is not None:
             self._teach(self._agent, len(self.looks) - 1)
@@ -164,26 +177,35 @@ class Progress:
             counts = outcome == 1 if self.rules.kind == "binary" else ~np.isnan(outcome) & ~censored
         return ledger.resolved[0, : len(self)][counts]
 
-    def assignment(self, covariates: dict[str, Any]) -> tuple[str, float, Standing]:
-        """The next patient's arm, the chance of it, and the standing that follows."""
-        place, rules, standing = len(self), self.rules, self.standing.copy()
-        # A hash, so that no number gives away another and no library's generator is relied on.
-        digest = hashlib.sha256(f"{self.seed}:{place}".encode()).digest()
-        uniform = np.array([[(int.from_bytes(digest[:8]) >> 11) / 2**53]])
+    def uniform(self) -> Floats:
+        """The next patient's. A hash, so that none gives away another, and no library's stream matters."""
+        digest = hashlib.sha256(f"{self.seed}:{len(self)}".encode()).digest()
+        return np.array([[(int.from_bytes(digest[:8]) >> 11) / 2**53]])
+
+    def assignment(self, covariates: dict[str, Any]) -> Draw:
+        """That of the next patient."""
+        place, rules, standing, uniform, shares = (
+            len(self),
+            self.rules,
+            self.standing.copy(),
+            self.uniform(),
+            None,
+        )
         if rules.policy is None:
             stratum = self._strata.get(self._stratum(covariates), len(self._strata))
             arms, chances = rules.assign(standing, uniform, np.array([[stratum]]))
         else:
             now = {self.design.model.time: progress_of(rules, np.array(place))} | covariates
             context = np.array([[now[name] for name in rules.features]], float) if rules.features else None
-            shares = rules.policy_shares(standing, self._policy_agent(), context, burn_in=not self.looks)
+            shares = rules.policy_shares(standing, self.policy_agent(), context, burn_in=not self.looks)
             arms, chances = drawn_arms(shares, uniform)
-        return self.design.arms[arms.item()], chances.item(), standing
+        told = None if shares is None else shares[0].tolist()
+        return Draw(self.design.arms[arms.item()], chances.item(), told, standing)
 
     def _stratum(self, covariates: dict[str, Any]) -> tuple[str, ...]:
         return tuple(folded(covariates[name]) for name in self.design.allocation.strata or ())
 
-    def _policy_agent(self) -> Agent:
+    def policy_agent(self) -> Agent:
         if self._agent is None:
             censored = bool(self.ledger.censored.any())
             agent, start = self.rules.agent(1, np.random.SeedSequence(self.seed), censored), 0
@@ -211,8 +233,17 @@ class Progress:
 
     def look(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The findings of the look that is due, and the standing that follows, as they are recorded."""
-        looks, number, standing = self.design.looks, len(self.looks), self.standing.copy()
-        if standing.closed[0]:
+        (number, known), standing, rng = self.due(), self.standing.copy(), self.look_rng()
+        findings = apply_look(self.rules, standing, number, known.evidence(self.rules, rng), rng)
+        return findings, standing_record(standing)
+
+    def look_rng(self) -> Random:
+        return Random(np.random.SeedSequence(self.seed, spawn_key=(1, len(self.looks))))
+
+    def due(self) -> tuple[int, Records]:
+        """The number of the look that is due, from 0, and the patients as it sees them."""
+        looks, number = self.design.looks, len(self.looks)
+        if self.standing.closed[0]:
             known, number = self.known(), looks.count - 1
         elif looks.dates:
             known = self.known(looks.dates[number] if self.pace.timed else np.inf)
@@ -223,21 +254,14 @@ class Progress:
             )
         else:
             known = self.known().first(len(self), np.arange(len(self)) < looks.schedule[number])
-        rng = Random(np.random.SeedSequence(self.seed, spawn_key=(1, len(self.looks))))
-        findings = take_look(self.rules, standing, number, known, rng)
-        kept = {name: values[0].tolist() for name, values in vars(standing).items()}
-        return findings, kept | {
-            "labels": [LABELS[x] for x in kept["labels"]],
-            "reason": REASONS[kept["reason"]],
-        }
+        return number, known
 
     def known(self, date: float | None = None) -> Records:
-        """What was known at `date`, by default now: a time if outcomes are timed, or a record's number."""
+        """What was known at `date`, by default the latest: a time if outcomes are timed, or else a record."""
         everyone, ledger = Records(self.design.name, self.ledger, self.lost), self.ledger
         if date is None:
-            date = max(
-                ledger.entry.max(), ledger.resolved.max(where=np.isfinite(ledger.resolved), initial=0.0)
-            )
+            latest = ledger.resolved.max(where=np.isfinite(ledger.resolved), initial=0.0)
+            date = max(ledger.entry.max(), latest, *(look.body["time"] or 0.0 for look in self.looks))
         known = everyone.first(len(self), self.resolved & (ledger.resolved[0, : len(self)] <= date))
         if self.pace.timed:
             exposure = date - known.ledger.entry[0]

@@ -1,21 +1,20 @@
 """What a running trial is bound to: its design's rules, and how its looks fall due."""
 
+import json
 import secrets
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
 from bayesbandit.checks import whole_number
-from bayesbandit.live.fingerprints import described, model_difference, model_fingerprint
-from bayesbandit.store import Store, StoreError
+from bayesbandit.policies.registry import POLICIES
+from bayesbandit.running.results import versions
+from bayesbandit.store import migrations
 from bayesbandit.trials.decisions.rules import Rules
 from bayesbandit.trials.decisions.sources import source_file
 from bayesbandit.trials.designs.design import Design
-from bayesbandit.trials.designs.fields import Section
+from bayesbandit.trials.observed.terms import prior_of, terms_of
 from bayesbandit.trials.simulation.engine import MOST_SINGLE_PATIENTS, Trial
-
-# The model is compared by its fingerprint, and the others have no bearing on assignments and decisions.
-_NOT_BINDING = ("name", "model", "scenarios", "data", "inference")
 
 
 @dataclass(frozen=True)
@@ -50,65 +49,28 @@ def pace_of(rules: Rules) -> Pace:
     return pace
 
 
-def header_of(design: Design, rules: Rules, seed: Any) -> dict[str, Any]:
-    places = {model: place for place, model in enumerate(rules.arms.groups())}
+def header_of(rules: Rules, seed: Any) -> dict[str, Any]:
     return {
-        "name": design.name,
+        "name": rules.design.name,
         "release": metadata.version("bayesbandit"),
+        "versions": json.loads(versions()),
         "seed": str(secrets.randbits(128) if seed is None else whole_number("seed", seed)),
         "pace": vars(pace_of(rules)),
-        "design": _binding(design),
-        "arms": [places[model] for model in rules.arms.models],
-        "models": [model_fingerprint(model) for model in places],
-    }
+    } | terms_of(rules)
 
 
-def check_design(store: Store, header: dict[str, Any], design: Design, rules: Rules) -> None:
-    """A key that the store lacks is from a later release, and must not be set."""
-
-    def refusal(difference: str) -> StoreError:
-        return StoreError(
-            f"{store.path} was started with another design: {difference}. A running trial cannot change its "
-            "rules. To see what this design makes of its data, export them and use analyze."
-        )
-
-    ours, theirs = _binding(design), header["design"]
-    for key in ours | theirs:
-        table, _, inner = key.partition(".")
-        new = key not in theirs and inner.partition(".")[0] not in design.given().get(table, {})
-        if not new and ours.get(key) != theirs.get(key):
-            text = key.endswith(".file")
-            raise refusal(
-                f"{key} has changed" if text else f"{key} was {theirs.get(key)!r}, not {ours.get(key)!r}"
-            )
-    checked = set()
-    for arm, model, place in zip(design.arms, rules.arms.models, header["arms"], strict=True):
-        if (model, place) not in checked and (difference := model_difference(model, header["models"][place])):
-            raise refusal(f"the model of {arm!r} differs in its {difference}")
-        checked.add((model, place))
+def former_prior(old: dict[str, Any], design: Design) -> dict[str, Any] | None:
+    """As `prior_of`, for a trial of release 0.1.0, whose first record is `old`."""
+    return prior_of(design)
 
 
-def _binding(design: Design) -> dict[str, Any]:
-    """Every setting that binds, defaults included, by its dotted key."""
-    keys = _flat({key: value for key, value in design if key not in _NOT_BINDING})
-    keys["model.time"] = design.model.time
-    if design.stopping.predictive:  # Predictions censor what they impute at the first scenario's follow-up.
-        keys["stopping.predictive.follow_up"] = next((s.follow_up for s in design.scenarios.values()), None)
-    for key, reference in (
-        ("stopping.rule", design.stopping.rule),
-        ("allocation.policy", design.allocation.policy),
+def migrated(old: dict[str, Any], prior: dict[str, Any] | None, rules: Rules) -> dict[str, Any]:
+    design, code = rules.design, {}
+    for key, reference, thing in (
+        ("stopping.rule", design.stopping.rule, rules.own_rule),
+        ("allocation.policy", design.allocation.policy, rules.policy),
     ):
-        if path := source_file(design.folder, reference):
-            keys[f"{key}.file"] = path.read_text(encoding="utf-8-sig", errors="replace")
-    return keys
-
-
-def _flat(section: Any, prefix: str = "") -> dict[str, Any]:
-    keys: dict[str, Any] = {}
-    for key, value in dict(section).items():
-        keys |= (
-            _flat(value, f"{prefix}{key}.")
-            if isinstance(value, Section)
-            else {prefix + key: described(value)}
-        )
-    return keys
+        path = source_file(design.folder, reference)
+        code[key] = reference, thing, path.read_text(encoding="utf-8-sig", errors="replace") if path else None
+    header = migrations.of_trial(old, prior, code, design.allocation.options, POLICIES)
+    return header | {"versions": json.loads(versions())}

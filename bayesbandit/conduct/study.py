@@ -1,5 +1,6 @@
 """One real trial: enrol, record, look, export, audit."""
 
+import json
 import math
 import numbers
 import os
@@ -16,18 +17,22 @@ import xarray as xr
 from bayesbandit.beliefs import Feedback, build_belief
 from bayesbandit.checks import brief, real_number, suggestion
 from bayesbandit.conduct import accounts
+from bayesbandit.conduct.audit import audit
 from bayesbandit.conduct.progress import Progress
-from bayesbandit.conduct.protocol import Pace, check_design, header_of
+from bayesbandit.conduct.protocol import Pace, former_prior, header_of, migrated
 from bayesbandit.kernels.random import Random
+from bayesbandit.running.results import versions
 from bayesbandit.running.tabular import check_learnable
-from bayesbandit.store import Store, StoreError
+from bayesbandit.store import Store, StoreError, migrations
 from bayesbandit.tables import Column, folded
 from bayesbandit.tables.columns import typed
+from bayesbandit.trials.decisions import sources
 from bayesbandit.trials.decisions.ledger import progress_of
 from bayesbandit.trials.designs.design import Design, load
 from bayesbandit.trials.designs.scenarios import levels
 from bayesbandit.trials.observed.looks import careful_rules
 from bayesbandit.trials.observed.records import says_lost
+from bayesbandit.trials.observed.terms import adopt, code_difference, code_of, with_prior
 
 _LONGEST_ID = 200
 
@@ -47,21 +52,51 @@ class Study:
     """
 
     def __init__(self, design: Design | str | os.PathLike[str], store: str | os.PathLike[str]) -> None:
-        self.design = design if isinstance(design, Design) else load(design)
-        self._rules, self._store = careful_rules(self.design), Store(store, create=False)
-        self._header, self._lock = self._store.header("trial"), threading.RLock()
-        check_design(self._store, self._header, self.design, self._rules)
+        design, self._store = _read_afresh(design, check=False), Store(store, create=False)
+        self._header, self._lock = migrations.header(self._store, "trial"), threading.RLock()
         self._progress: Progress | None = None
+        older = migrations.outdated(self._header)
+        prior = former_prior(self._header, design) if older else self._header["prior"]
+        self.design = with_prior(design, prior)
+        self._rules = careful_rules(self.design)
+        if older:
+            self._migrate(migrated(self._header, prior, self._rules))
+        self._refuse(adopt(self._rules, self._header))
+        self._code = code_of(self._rules)
+
+    def _migrate(self, header: dict[str, Any]) -> None:
+        self._refuse(adopt(self._rules, header))
+        if callable(self.design.stopping.rule):  # Its looks tell more of it than its description did.
+            checks = audit(self._fresh(), self._store.records(1))
+            for row in checks[~checks["confirmed"] & (checks["kind"] == "look")].itertuples():
+                self._refuse(f"stopping.rule does not give {row.subject}. {str(row.fault).rstrip('.')}")
+        self._header = migrations.keep(self._store, "trial", header)
+
+    def _refuse(self, difference: str | None) -> None:
+        if difference:
+            raise StoreError(
+                f"{self._store.path} was started with another design: {difference}. A running trial cannot "
+                "change its rules. To see what this design makes of its data, export them and use analyze."
+            )
+
+    @contextmanager
+    def _same_code(self) -> Iterator[None]:
+        """A notebook may change a global under an open study. What the code changes itself is its own."""
+        with self._lock:
+            self._refuse(code_difference(self._rules, self._code))
+            try:
+                yield
+            finally:
+                self._code = code_of(self._rules)
 
     @classmethod
     def start(
         cls, design: Design | str | os.PathLike[str], store: str | os.PathLike[str], seed: int | None = None
     ) -> Self:
         """Bind a new store to a design. Leave out `seed`: whoever knows it can foresee assignments."""
-        design = design if isinstance(design, Design) else load(design)
-        rules = careful_rules(design)
+        rules = careful_rules(design := _read_afresh(design, check=True))
         rules.allocator.prepare()
-        header, file = header_of(design, rules, seed), Store(store)
+        header, file = header_of(rules, seed), Store(store)
         with file.transaction():
             if file.count:
                 raise StoreError(f"{Path(store)} already holds a study. Name a new file.")
@@ -99,7 +134,7 @@ class Study:
         `time`, in the design's units, is needed where looks go by date or outcomes are times to an event.
         """
         patient, given = _patient(patient), self._covariates(covariates or {})
-        with self._writing() as progress:
+        with self._same_code(), self._writing() as progress:
             if (place := progress.places.get(folded(patient))) is not None:
                 first = progress.enrolments[place].body
                 if any(folded(value) != folded(first["covariates"][name]) for name, value in given.items()):
@@ -118,9 +153,9 @@ class Study:
             time = None if time is None else real_number("time", time, 0)
             if obstacle := progress.obstacle(time):
                 raise ValueError(f"{patient} was not enrolled. {obstacle}")
-            arm, chance, _ = progress.assignment(given)
+            arm, chance, shares, _ = progress.assignment(given)
             body = {"patient": patient, "arm": arm, "probability": chance, "covariates": given, "time": time}
-            self._store.append("enrolment", body)
+            self._store.append("enrolment", body | ({"shares": shares} if shares else {}))
         return Assignment(patient, arm, True)
 
     def _covariate_names(self) -> list[str]:
@@ -231,11 +266,12 @@ class Study:
     def look(self, *, time: float | None = None) -> dict[str, Any]:
         """Take the look that is due, and give its findings, which are by arm. A look by date needs `time`."""
         time = None if time is None else real_number("time", time, 0)
-        with self._writing() as progress:
+        with self._same_code(), self._writing() as progress:
             if wait := progress.wait(time):
                 raise ValueError(f"No look is due. {wait}")
             findings, standing = progress.look()
-            self._store.append("look", {"findings": findings, "standing": standing, "time": time})
+            body = {"findings": findings, "standing": standing, "time": time}
+            self._store.append("look", body | {"versions": json.loads(versions())})
         return findings
 
     def status(self) -> dict[str, Any]:
@@ -244,9 +280,13 @@ class Study:
             return accounts.status(self._caught_up())
 
     def patients(self) -> pd.DataFrame:
-        """A row for each patient, with corrections made, under the column names that `analyze` reads."""
+        """A row for each patient, with corrections made, under the column names that `analyze` reads.
+
+        A patient still at risk is censored at the latest time heard of. The last two columns hold the trial's
+        terms and looks, so that `analyze` gives what `analysis` does.
+        """
         with self._lock:
-            return accounts.patients(self._caught_up())
+            return accounts.patients(self._caught_up(), self._header)
 
     def log(self) -> pd.DataFrame:
         """A row for each record after the first, which holds the seed."""
@@ -255,14 +295,20 @@ class Study:
 
     def audit(self) -> pd.DataFrame:
         """Work out every assignment and look again from the records before it, and say if each agrees."""
-        with self._lock:
+        with self._same_code():
             self._caught_up()
-            return accounts.audit(self._fresh(), self._store.records(1))
+            return audit(self._fresh(), self._store.records(1))
 
     def analysis(self) -> xr.DataTree:
         """For the monitoring committee: the recorded decisions, and estimates from every outcome so far."""
-        with self._lock:
+        with self._same_code():
             return accounts.analysis(self.design, self._caught_up(), self._store.path.name)
+
+
+def _read_afresh(design: Design | str | os.PathLike[str], check: bool) -> Design:
+    """What its Python files import or read may have changed, and a run may have changed their globals."""
+    sources._run.cache_clear()
+    return design if isinstance(design, Design) else load(design)
 
 
 def _patient(given: Any) -> str:

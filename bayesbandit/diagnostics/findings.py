@@ -64,10 +64,12 @@ def diagnose_belief(
     rng: Random,
     attrs: Mapping[str, Any],
     audit: bool | None = None,
+    marginals: Marginals | None = None,
 ) -> xr.DataTree:
     """As `diagnose`, with what only the model can add: exact probabilities, the prior's size, and the audit.
 
     `attrs` is the `provenance` of a specification that holds "arms", from `Arms.describe`, and "better".
+    `marginals` are those of the mean rewards, where the caller has already reported from some.
     """
     _check_reportable(attrs)
     belief, data = belief.refined(), posterior.informative(arms, data, shown)
@@ -85,10 +87,9 @@ def diagnose_belief(
         means, priors = drawn_means(arms, groups, cases, count), np.empty((len(arms), 1 + len(_LEVELS)))
         for group in groups:
             priors[group.arms.reshape(-1, group.model.outputs)] = _prior(group.model, cases, count, rng)
-        marginals = None
-        if len(cases) == 1:
+        if marginals is None and len(cases) == 1:
             marginals = belief.marginals(None if arms.features is None else cases)
-        elif len(cases) * len(arms) < _MOST_VALUES // 100 and not approximate.any():
+        elif marginals is None and len(cases) * len(arms) < _MOST_VALUES // 100 and not approximate.any():
             linear = not any(m.has_utility and m.context_example is not None for m in arms.models)
             marginals = belief.averaged(cases[None]) if linear else None
         exact = not (approximate.any() or isinstance(marginals, Sampled))

@@ -1,9 +1,9 @@
 """One running study: decisions out, rewards in."""
 
 import copy
+import itertools
 import os
-from collections.abc import Hashable, Mapping
-from dataclasses import replace
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Self, cast
 
 import numpy as np
@@ -13,15 +13,14 @@ from bayesbandit.actions import Actions, Budget
 from bayesbandit.arms import read_arms
 from bayesbandit.beliefs import Feedback
 from bayesbandit.checks import Floats, brief, direction, whole_number
-from bayesbandit.live import history, inputs
+from bayesbandit.live import history, inputs, secret
 from bayesbandit.live.events import Added, Chose, Dropped, Given, Named, Resolved
 from bayesbandit.live.journal import FIRST, Journal
 from bayesbandit.live.readings import Readings
-from bayesbandit.live.settings import Settings
+from bayesbandit.live.settings import Arguments
 from bayesbandit.live.stored import opened, replayed
 from bayesbandit.policies import Agent, Policy
 from bayesbandit.policies.base import checked_horizon, checked_policy
-from bayesbandit.policies.registry import usual_policy
 from bayesbandit.running.blocks import resolved_seed
 from bayesbandit.running.tabular import read_rewards
 from bayesbandit.store import StoreError
@@ -61,7 +60,8 @@ class LiveBandit(Readings):
     `horizon`, the number of decisions planned, is for the policies that need one. Threads may share a bandit.
     With `costs` and a `budget`, it never overspends: see `actions.Budget`.
     `store` is a file, opened or created, that keeps the study safe and that processes may share. `replay`
-    is a store made with other models or another policy, whose log this bandit starts from.
+    is a store made with other models or another policy, whose log this bandit starts from. With either,
+    every setting that is left out is the store's. Otherwise `better` is "higher" by default.
     """
 
     def __init__(
@@ -70,30 +70,30 @@ class LiveBandit(Readings):
         policy: Policy | None = None,
         seed: int | None = None,
         *,
-        better: str = "higher",
+        better: str | None = None,
         horizon: int | None = None,
         costs: Any = None,
         budget: Any = None,
         store: str | os.PathLike[str] | None = None,
         replay: str | os.PathLike[str] | None = None,
     ) -> None:
-        direction(better)
+        if better is not None:
+            direction(better)
         seed = None if seed is None else resolved_seed(seed)
-        if (costs is None) != (budget is None):
-            raise ValueError("Give both costs and budget, as in costs={'a': 1, 'b': 2}, budget=100.")
-        arms = read_arms(arms) if budget is None else Budget(arms, costs, budget)
-        self.policy = usual_policy(arms) if policy is None else copy.deepcopy(checked_policy(policy))
-        settings = Settings(arms, self.policy, seed, better, checked_horizon(horizon))
+        policy = None if policy is None else copy.deepcopy(checked_policy(policy))
+        given = Arguments(read_arms(arms), policy, seed, better, checked_horizon(horizon), costs, budget)
         if store is not None:
-            self._journal = stored = opened(store, settings, replay)
+            self._journal = stored = opened(store, given, replay)
             settings = stored.roster.settings
         elif replay is not None:
-            self._journal, settings = replayed(replay, settings)
+            self._journal, settings = replayed(replay, given)
         else:
-            settings = replace(settings, seed=resolved_seed(seed))
+            settings = given.new_study(resolved_seed(None))
             self._journal = Journal(settings.fresh_agent)
             self._journal.state  # noqa: B018
-        self.seed, self.better = settings.seed, better
+        self.policy, self.seed, self.better = settings.policy, settings.seed, settings.better
+        self._keyed = settings.keyed
+        self._rehearsal = seed is not None and not settings.keyed and store is None and replay is None
 
     def __enter__(self) -> Self:
         return self
@@ -151,6 +151,8 @@ class LiveBandit(Readings):
             self._note_features()
         if agent.arms.delayed:
             self._journal.wait_until(self._journal.state, time)
+        if self._keyed:
+            secret.rekey(agent.rng, self.seed, agent.step)
         lottery = agent.propose(context)
         rows = FIRST if count == 1 else np.zeros(count, dtype=np.int64)
         chosen = agent.draw(lottery if count == 1 or lottery.rows == count else lottery.take(rows))
@@ -287,9 +289,10 @@ class LiveBandit(Readings):
         """Learn from data that came from elsewhere: one reward of `arm` or many, or an arm for each reward.
 
         Given a DataFrame or the path of a data file alone, learn from its columns arm and reward (or
-        outcome), leaving out rows whose reward is blank. `columns` gives other names for arm, reward, id
-        and censored; `values` maps what the reward's cells say to numbers; `context` lists the features'
-        columns; and `decimal`, `dates` and `sheet` settle what a file leaves ambiguous.
+        outcome), leaving out rows whose reward is blank. An id that an earlier table gave is refused.
+        `columns` gives other names for arm, reward, id and censored; `values` maps what the reward's cells
+        say to numbers; `context` lists the features' columns; and `decimal`, `dates` and `sheet` settle what
+        a file leaves ambiguous.
 
         A structured action is given with one outcome, as `observe` takes it, or many in a DataFrame with
         the columns of `history()`. There, `columns` may list several for an action, as for a duel's items.
@@ -322,21 +325,23 @@ class LiveBandit(Readings):
         if isinstance(source, Hashable) and source in arms.names:
             raise ValueError(f"Pass the rewards of arm {source!r} too.")
         table = read_rewards(source, arms, context, columns, values, options)
+        ids = list(itertools.compress(table.ids or (), table.known))
+        self._journal.check_new(ids)
         try:
             if table.known.any():
-                self._learn(table.feedback.take(table.known), table.costs)
+                self._learn(table.feedback.take(table.known), table.costs, ids)
         except ValueError as error:
             if not isinstance(error, StoreError):
                 table.blame(arms, self._agent.belief)
             raise
 
-    def _learn(self, feedback: Feedback | None, cost: Any = None) -> None:
+    def _learn(self, feedback: Feedback | None, cost: Any = None, ids: Sequence[str] = ()) -> None:
         if feedback is None:
             return
         if isinstance(arms := self._agent.arms, Budget):
             feedback = arms.priced(feedback, cost)
         self._note_features()
-        self._journal.record(Given(feedback))
+        self._journal.record(Given(feedback, ids))
 
     def add_arm(self, name: Any, model: Any = None) -> None:
         """Open a new arm at its prior. Where all arms share one model, `model` may be left out."""

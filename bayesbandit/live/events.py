@@ -15,6 +15,11 @@ class Began:
 
 
 @dataclass(slots=True)
+class Migrated:
+    """A later release brought a store's first record up to date."""
+
+
+@dataclass(slots=True)
 class Chose:
     """Decisions drawn from one proposal, with ids from `first` on. `random` is the generator after them."""
 
@@ -40,9 +45,10 @@ class Resolved:
 
 @dataclass(slots=True)
 class Given:
-    """Data from elsewhere."""
+    """Data from elsewhere, with the `ids` of its rows if they had any."""
 
     feedback: Feedback
+    ids: Sequence[str] = ()
 
 
 @dataclass(slots=True)
@@ -72,10 +78,11 @@ class Corrected:
     random: str
 
 
-type Event = Began | Chose | Resolved | Given | Added | Dropped | Named | Corrected
+type Event = Began | Migrated | Chose | Resolved | Given | Added | Dropped | Named | Corrected
 
 KINDS: dict[type, str] = {
     Began: "bandit",
+    Migrated: "migration",
     Chose: "decision",
     Resolved: "reward",
     Given: "data",

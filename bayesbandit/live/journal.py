@@ -17,6 +17,7 @@ from bayesbandit.live.clock import checked_time, waiting
 from bayesbandit.live.events import Added, Began, Chose, Corrected, Dropped, Event, Given, Named, Resolved
 from bayesbandit.policies import Agent, Lottery
 from bayesbandit.policies.structured import StructuredAgent
+from bayesbandit.tables import folded
 
 FIRST = np.zeros(1, dtype=np.int64)
 _NUMBERS = 256
@@ -34,6 +35,7 @@ class State:
     learned: int = 0
     named: bool = False
     shadow: bool = False  # Whether it is there to work out probabilities.
+    ids: dict[str, int] | None = None  # Once asked for, the record that gave each id, folded.
 
 
 class Journal:
@@ -76,6 +78,20 @@ class Journal:
         for number, event in self.events(1, stop, *kinds):
             if (event := corrections.get(number, event)) is not None:
                 yield number, event
+
+    def check_new(self, ids: Sequence[str]) -> None:
+        """Refuse the id of a row of data that still stands."""
+        state = self.state
+        if ids and state.ids is None:
+            state.ids = {folded(x): number for number, event in self.standing(None, Given) for x in event.ids}
+        known = state.ids or {}
+        if again := [x for x in ids if folded(x) in known]:
+            more = f", as are {len(again) - 1:,} more of these" * (len(again) > 1)
+            raise ValueError(
+                f"The id {again[0]!r} is already in record {known[folded(again[0])]}{more}, and would count "
+                "twice. Give only the new rows, or retract that record first. If these are other subjects "
+                'under the same ids, pass columns={"id": None}.'
+            )
 
     def recorded(self) -> list[str] | None:
         """When each event was recorded, if that was kept."""
@@ -194,6 +210,8 @@ class Journal:
             _commit(state, event, np.zeros(len(chosen), dtype=np.int64), chosen)
         elif type(event) is Given:
             self._teach(state, event.feedback, awaited=False)
+            if state.ids is not None:
+                state.ids |= dict.fromkeys(map(folded, event.ids), state.events)
         elif type(event) is Added:
             state.agent = agent.with_arms(event.arms)
         elif type(event) is Dropped:

@@ -13,7 +13,7 @@ from bayesbandit.actions.points import Points
 from bayesbandit.beliefs import Inference
 from bayesbandit.checks import Floats, whole_number
 from bayesbandit.kernels.random import Random
-from bayesbandit.live import history
+from bayesbandit.live import history, secret
 from bayesbandit.live.inputs import only_row
 from bayesbandit.live.journal import Journal
 from bayesbandit.policies import Agent, Policy
@@ -26,9 +26,10 @@ _DRAWS_FOR_SHARES = 1000
 
 class Readings:
     policy: Policy
-    seed: int | None
+    seed: int
     better: str
     _journal: Journal
+    _rehearsal: bool  # Only then may a result say what the seed is.
 
     @property
     def _agent(self) -> Agent:
@@ -141,7 +142,7 @@ class Readings:
 
     def _reading_rng(self) -> Random:
         """Its own stream, so that looking never changes a later decision."""
-        return Random(np.random.SeedSequence(self.seed, spawn_key=(2, len(self._journal))))
+        return Random(secret.derived(self.seed, "reading", len(self._journal)))
 
     def inference(self) -> dict[Any, Inference]:
         """For each arm, which inference its belief uses, why, and how healthy it is."""
@@ -170,7 +171,8 @@ class Readings:
         agent = self._believer(time)
         row = None if context is None else self._one_context(context)
         specification = {"arms": agent.arms.describe(), "policy": repr(self.policy), "better": self.better}
-        data, attrs = self._journal.observations(), provenance("posterior", self.seed, specification)
+        attrs = provenance("posterior", self.seed if self._rehearsal else None, specification)
+        data = self._journal.observations()
         if agent.memory is not None:
             kept = agent.memory.remembered(data)
             attrs |= {"forgetting": str(agent.memory), "weighted": int(kept is None)}

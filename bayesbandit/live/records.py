@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bayesbandit.beliefs import Feedback
-from bayesbandit.live.events import Chose, Corrected, Dropped, Given, Named, Resolved
+from bayesbandit.live.events import Chose, Corrected, Dropped, Given, Migrated, Named, Resolved
 from bayesbandit.store.values import pack_array, pack_value, unpack_array, unpack_value
 
 
@@ -39,7 +39,10 @@ def body_of(event: Any) -> dict[str, Any]:
                 "rewards": pack_array(feedback.rewards),
                 "context": None if feedback.context is None else pack_array(feedback.context),
                 "censored": None if feedback.censored is None else np.flatnonzero(feedback.censored).tolist(),
+                "ids": list(event.ids) or None,
             }
+        case Migrated():
+            body = {}
         case Dropped():
             body = {"arm": event.arm}
         case Named():
@@ -74,10 +77,12 @@ def _reward(
     return Resolved(id, None if lost else reward, censored, unpack_value(time), outcome)
 
 
-def _data(actions: list[Any], rewards: Any, context: Any = None, censored: Any = None) -> Given:
+def _data(
+    actions: list[Any], rewards: Any, context: Any = None, censored: Any = None, ids: Any = ()
+) -> Given:
     arms, rows = np.array(actions), None if context is None else unpack_array(context)
     flags = None if censored is None else np.isin(np.arange(len(arms)), censored)
-    return Given(Feedback(np.zeros(len(arms), dtype=np.int64), arms, unpack_array(rewards), rows, flags))
+    return Given(Feedback(np.zeros(len(arms), dtype=np.int64), arms, unpack_array(rewards), rows, flags), ids)
 
 
 def _correction(record: int, random: str, replacement: Any = None, reason: str = "") -> Corrected:
@@ -89,6 +94,7 @@ READERS: dict[str, Any] = {
     "decision": _decision,
     "reward": _reward,
     "data": _data,
+    "migration": lambda **header: Migrated(),
     "drop_arm": Dropped,
     "features": lambda names: Named(list(map(unpack_value, names))),
     "correction": _correction,

@@ -1,34 +1,79 @@
 """What a bandit was set up with: the first record of its store, against which each reopening is checked."""
 
+import json
 import secrets
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any
 
 import numpy as np
 
+from bayesbandit.actions import Budget
 from bayesbandit.arms import Arms
 from bayesbandit.arms.model import RewardModel
 from bayesbandit.checks import brief, direction
-from bayesbandit.live.fingerprints import described, model_difference, model_fingerprint, same_policy
+from bayesbandit.live import secret
 from bayesbandit.policies import Agent, Policy
+from bayesbandit.policies.registry import POLICIES, usual_policy
 from bayesbandit.policies.structured import agent_for
-from bayesbandit.store import Store, StoreError
+from bayesbandit.running.model_fingerprints import model_difference, model_fingerprint
+from bayesbandit.running.results import versions
+from bayesbandit.store import Store, StoreError, migrations
+from bayesbandit.store.descriptions import described, mismatch, rebuilt, settled, spelled
 from bayesbandit.store.values import pack_value, unpack_value
 
-_FIELDS = {"study", "release", "seed", "better", "horizon", "policy", "arms", "models", "replayed", "actions"}
+_FIELDS = {"study", "release", "versions", "seed", "keyed", "better", "horizon", "policy", "arms", "models"}
+_FIELDS |= {"replayed", "actions"}
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """What the user passed, with None for all that was left out."""
+
+    arms: Arms
+    policy: Policy | None
+    seed: int | None = field(repr=False)
+    better: str | None
+    horizon: int | None
+    costs: Any
+    budget: Any
+
+    def new_study(self, fresh_seed: int) -> "Settings":
+        arms, seed = self.priced(), fresh_seed if self.seed is None else self.seed
+        policy, keyed = (
+            usual_policy(arms) if self.policy is None else self.policy,
+            seed >= secret.LEAST_SECRET,
+        )
+        return Settings(arms, policy, seed, self.better or "higher", self.horizon, keyed)
+
+    def priced(self, stored: dict[str, Any] | None = None) -> Arms:
+        """The arms under their budget, if they have one: as given, or else as in the `stored` actions."""
+        costs, budget = self.costs, self.budget
+        if stored and stored["kind"] == "Budget" and not self.arms.structured:
+            resources, table = stored["resources"], np.array(stored["costs"]).T
+            named = resources != ["cost"] or hasattr(budget, "keys")
+            if budget is None:
+                budget = dict(zip(resources, stored["budget"], strict=True)) if named else stored["budget"][0]
+            if costs is None:
+                costs = dict(zip(resources, table, strict=True)) if named else table[0]
+        if (costs is None) != (budget is None):
+            raise ValueError("Give both costs and budget, as in costs={'a': 1, 'b': 2}, budget=100.")
+        return self.arms if budget is None else Budget(self.arms, costs, budget)
 
 
 @dataclass(frozen=True)
 class Settings:
+    """If `keyed`, every random stream is a hash of the seed."""
+
     arms: Arms
     policy: Policy
-    seed: int | None
+    seed: int = field(repr=False)
     better: str
     horizon: int | None
+    keyed: bool
 
     def fresh_agent(self) -> Agent:
-        seeds = np.random.SeedSequence(self.seed)
+        seeds = secret.derived(self.seed, "agent") if self.keyed else np.random.SeedSequence(self.seed)
         agent = agent_for(self.arms, self.policy, 1, seeds, direction(self.better), self.horizon)
         agent.share_tally()
         return agent
@@ -38,7 +83,9 @@ class Settings:
         return {
             "study": secrets.token_hex(16),
             "release": metadata.version("bayesbandit"),
+            "versions": json.loads(versions()),
             "seed": str(self.seed),
+            "keyed": self.keyed,
             "better": self.better,
             "horizon": self.horizon,
             "policy": described(self.policy),
@@ -54,15 +101,16 @@ class Settings:
 class Roster:
     """Finds, for each arm that a store names, its model among those that the user passed.
 
-    Unless `strict`, as in a replay on purpose, the models and the policy may be others.
+    Every setting that was not passed is the store's. Unless `strict`, as in a replay on purpose, the models
+    and the settings that were may be others.
     """
 
-    def __init__(self, store: Store, given: Settings, strict: bool) -> None:
+    def __init__(self, store: Store, given: Arguments, strict: bool) -> None:
         self._store, self._strict = store, strict
         self._passed: dict[str, tuple[Any, RewardModel]] = {}
         self.offer(given.arms)
         self._verdicts: dict[tuple[RewardModel, int], str | None] = {}
-        header = store.header("bandit")
+        header = migrations.header(store, "bandit")
         if unknown := header.keys() - _FIELDS:
             raise store.too_new(f"it has the settings {sorted(unknown)}")
         added = [record.body["name"] for record in store.records(1, None, "add_arm")]
@@ -83,21 +131,40 @@ class Roster:
                 )
         if given.seed not in (None, int(header["seed"])):
             raise StoreError(f"{store.path} was made with another seed. Leave seed out to continue it.")
-        for name in ("better", "horizon") if strict else ():
-            if header[name] != getattr(given, name):
-                raise self._refusal(f"{name}={header[name]!r}, not {getattr(given, name)!r}")
-        if strict and not same_policy(given.policy, header["policy"]):
-            settings = ", ".join(f"{name}={value!r}" for name, value in header["policy"]["settings"].items())
-            raise self._refusal(f"the policy {header['policy']['class']}({settings}), not {given.policy!r}")
-        self._check_actions(header.get("actions"), given.arms, names)
+        kept = {name: getattr(given, name) or header[name] for name in ("better", "horizon")}
+        for name, value in kept.items() if strict else ():
+            if header[name] != value:
+                raise self._refusal(f"{name}={header[name]!r}, not {value!r}")
+        older = header if migrations.outdated(header) else None
+        if older:
+            header = migrations.of_bandit(older, given.policy, POLICIES)
+        policy, passed = self._policy(header["policy"], given.policy), given.priced(header.get("actions"))
+        self._check_actions(header.get("actions"), passed, names)
         arms = [
             self._arm(arm["name"], header["models"][arm["model"]], arm["model"]) for arm in header["arms"]
         ]
         first = Arms([name for name, _ in arms], [model for _, model in arms], given.arms.joint)
         if first.joint and first.names != given.arms.names:
             raise StoreError(f"{store.path} needs a joint model of {brief(first.names)}, in that order.")
-        arms_in_force = given.arms if given.arms.structured else first
-        self.settings = replace(given, arms=arms_in_force, seed=int(header["seed"]))
+        if strict and older and migrations.worth_keeping(older["policy"], header["policy"]):
+            header = migrations.keep(store, "bandit", header | {"versions": json.loads(versions())})
+            self._policy(header["policy"], policy)
+        seed, keyed = int(header["seed"]), header.get("keyed", False)
+        self.settings = Settings(passed if passed.structured else first, policy, seed, keyed=keyed, **kept)
+
+    def _policy(self, stored: dict[str, Any], given: Policy | None) -> Policy:
+        if given is not None and not self._strict:
+            return given
+        try:
+            policy = rebuilt(stored, POLICIES) if given is None else settled(given, stored, POLICIES)
+        except LookupError:
+            raise StoreError(
+                f"{self._store.path} was made with the policy {spelled(stored)}, which cannot be made from "
+                "the store alone. Pass it again."
+            ) from None
+        if difference := mismatch(policy, stored):
+            raise self._refusal(f"the policy {difference}")
+        return policy
 
     def _check_actions(self, stored: dict[str, Any] | None, arms: Arms, names: list[Any]) -> None:
         """A record holds an action as numbers, which mean nothing under other rules, even in a replay."""

@@ -4,13 +4,11 @@ Reading one runs nothing from it. It can only set the attributes of beliefs, pol
 it refers to models and functions by their place among those that the user passed in.
 """
 
-import hashlib
 import io
 import json
 import sys
 from collections import deque
 from collections.abc import Iterator
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -20,7 +18,8 @@ from bayesbandit.arms.recognition import structure_of
 from bayesbandit.arms.space import space_of
 from bayesbandit.kernels.random import Random
 from bayesbandit.policies import Policy
-from bayesbandit.running.identity import own_source
+from bayesbandit.store.fingerprint import digest
+from bayesbandit.store.origins import own_source
 
 _OWN_MODULES = tuple(f"bayesbandit.{part}" for part in ("beliefs", "policies", "planning", "marginals"))
 
@@ -55,14 +54,7 @@ class Snapshots:
         parts = list(_parts(policy, set()))
         self._functions = [part for part in parts if not isinstance(part, Policy)]
         self._classes = {_class_name(type(part)): type(part) for part in parts if isinstance(part, Policy)}
-        digest = hashlib.sha256(own_source())
-        for kind in (base for leaf in self._classes.values() for base in leaf.__mro__):
-            for method in vars(kind).values():
-                if isinstance(method, FunctionType):
-                    code = method.__code__
-                    numbers = [constant for constant in code.co_consts if isinstance(constant, int | float)]
-                    digest.update(code.co_code + repr((code.co_names, numbers)).encode())
-        self.stamp = digest.hexdigest()
+        self.stamp = digest((own_source(), policy))
 
     def _fixed(self, arms: Arms) -> list[Any]:
         of_models = [(model, structure_of(model), space_of(model)) for model in arms.groups()]

@@ -6,19 +6,18 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bayesbandit.live.events import KINDS, Added, Chose, Corrected, Event, Named
-from bayesbandit.live.fingerprints import model_fingerprint
 from bayesbandit.live.journal import Journal, State, note_probabilities, random_text
 from bayesbandit.live.records import READERS, body_of
-from bayesbandit.live.settings import Roster, Settings
+from bayesbandit.live.settings import Arguments, Roster, Settings
 from bayesbandit.live.snapshot import Snapshots, Unsupported
 from bayesbandit.policies import Lottery
+from bayesbandit.running.model_fingerprints import model_fingerprint
 from bayesbandit.store import Record, Store, StoreError
 from bayesbandit.store.file import exists
 from bayesbandit.store.values import pack_value
@@ -31,11 +30,11 @@ _LARGEST_CHECKPOINT = 900_000_000
 class StoredJournal(Journal):
     """Keeps only the state in memory, and reads the past from the file when it is asked for."""
 
-    def __init__(self, store: Store, given: Settings, strict: bool = True) -> None:
+    def __init__(self, store: Store, given: Arguments, strict: bool = True) -> None:
         self.store, self.roster = store, Roster(store, given, strict)
         self.fresh_agent = self.roster.settings.fresh_agent
         self._lock = threading.RLock()
-        self._snapshots = Snapshots(given.policy)
+        self._snapshots = Snapshots(self.roster.settings.policy)
         self._unsaved, self._saving = 0.0, 0.0  # Seconds of work that a replay would repeat, and of a save.
 
     def __getstate__(self) -> Any:
@@ -185,7 +184,7 @@ def _body(event: Event) -> dict[str, Any]:
     return body_of(event)
 
 
-def replayed(path: str | os.PathLike[str], given: Settings) -> tuple[Journal, Settings]:
+def replayed(path: str | os.PathLike[str], given: Arguments) -> tuple[Journal, Settings]:
     """A journal in memory that has been through the log at `path` with other models or another policy."""
     with closing(Store(path, create=False)) as store:
         old = StoredJournal(store, given, strict=False)
@@ -197,7 +196,7 @@ def replayed(path: str | os.PathLike[str], given: Settings) -> tuple[Journal, Se
     return journal, old.roster.settings
 
 
-def opened(path: str | os.PathLike[str], given: Settings, replay: Any = None) -> StoredJournal:
+def opened(path: str | os.PathLike[str], given: Arguments, replay: Any = None) -> StoredJournal:
     """The journal at `path`, which is made if there is none: empty, or as a copy of the log at `replay`."""
     origin = None if replay is None else _study_at(replay)
     first = None
@@ -225,11 +224,11 @@ def _study_at(path: Any) -> str:
         return store.header("bandit")["study"]
 
 
-def _first_records(given: Settings, replay: Any, origin: str | None) -> list[tuple[Any, ...]]:
+def _first_records(given: Arguments, replay: Any, origin: str | None) -> list[tuple[Any, ...]]:
     past: list[tuple[Any, ...]] = []
     if replay is None:
-        given.fresh_agent()
-        settings = replace(given, seed=secrets.randbits(128) if given.seed is None else given.seed)
+        settings = given.new_study(secrets.randbits(128))
+        settings.fresh_agent()
     else:
         journal, settings = replayed(replay, given)
         with closing(Store(replay, create=False)) as old:

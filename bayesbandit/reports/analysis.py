@@ -199,8 +199,14 @@ def page(result: xr.DataTree) -> Page:
     report.verdict(*verdict(result), " ".join(doubts), tone=tone)
     section = report.section("The arms")
     better = f" P(better) is the probability that an arm {wording.beating(design)}." * bool(design.control)
+    rivals = figures["prob_best"].dropna().index
+    among = (
+        f" P(best) is the probability of being the best of {listing(rivals, 100)}, here and in the "
+        "posterior's tables below. An arm that is out of the trial has a dash."
+    ) * (len(rivals) < len(design.arms))
     section.table(
-        overview(result), f"Posterior means with equal-tailed intervals, from every outcome given.{better}"
+        overview(result),
+        f"Posterior means with equal-tailed intervals, from every outcome given.{among}{better}",
     )
     if "looks" in decision:
         section.note(
@@ -223,7 +229,10 @@ def page(result: xr.DataTree) -> Page:
         )
     if decision.get("looks"):
         _looks(
-            report.section("Looks taken"), design, decision["looks"], "What each look saw when it was taken."
+            report.section("Looks taken"),
+            design,
+            decision["looks"],
+            "What each look saw when it was taken, of the arms then in the trial.",
         )
     if decision.get("replay"):
         caption = "Each look analyses the first patients enrolled, leaving out any who have no outcome."

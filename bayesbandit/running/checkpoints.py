@@ -15,8 +15,9 @@ import numpy as np
 
 from bayesbandit.checks import brief
 from bayesbandit.running.dispatch import Block
-from bayesbandit.running.identity import digest, own_source
 from bayesbandit.running.results import replacing, versions
+from bayesbandit.store.fingerprint import digest
+from bayesbandit.store.origins import own_source
 
 type Folder = str | os.PathLike[str] | None
 

@@ -2,6 +2,7 @@
 
 import mmap
 import queue
+import sys
 import threading
 import time
 import warnings
@@ -9,7 +10,7 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ class Job:
 
         self.done[place] = 0
         report(0.0)
-        return self.work(self.blocks[place], report)
+        return on_one_thread(self.work, self.blocks[place], report)
 
     def finish(self, place: int, result: Any) -> tuple[int, Any]:
         del self.left[place]
@@ -137,10 +138,34 @@ class _Shared:
                     self.stack.close()
 
 
-_libraries = cache(ThreadpoolController)
+@lru_cache(maxsize=1)
+def _libraries(modules: int) -> ThreadpoolController:
+    """The search takes milliseconds, and only an import can add to what it finds."""
+    return ThreadpoolController()
+
+
+def _limited() -> Any:
+    return _libraries(len(sys.modules)).limit(limits=1)
+
+
 # The threads of BLAS would compete with the workers, and their number changes how sums round.
-one_thread = _Shared(lambda: _libraries().limit(limits=1))
+one_thread = _Shared(_limited)
 _recording = _Shared(lambda: warnings.catch_warnings(record=True))
+
+
+def on_one_thread[T](work: Work[T], block: Block, report: Report) -> T:
+    """OpenMP's limit holds only in the thread that sets it, and a block may import a library as it runs."""
+    modules = len(sys.modules)
+
+    def reported(share: float) -> None:
+        nonlocal modules
+        if modules != (modules := len(sys.modules)):
+            limits.enter_context(_limited())
+        report(share)
+
+    with ExitStack() as limits:
+        limits.enter_context(_limited())
+        return work(block, reported)
 
 
 def answered(run: Callable[[], Any]) -> Answer:

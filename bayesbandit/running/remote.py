@@ -15,9 +15,18 @@ from typing import Any
 import cloudpickle
 
 from bayesbandit.checks import brief
-from bayesbandit.running.dispatch import Answer, Block, Finished, Job, Work, answered, completed
-from bayesbandit.running.identity import is_users
+from bayesbandit.running.dispatch import (
+    Answer,
+    Block,
+    Finished,
+    Job,
+    Work,
+    answered,
+    completed,
+    on_one_thread,
+)
 from bayesbandit.running.results import versions
+from bayesbandit.store.origins import is_users
 
 type Parcel = tuple[str, bytes]
 """The sender's versions, and the pickled work."""
@@ -86,12 +95,17 @@ def run_block(key: str, sender: tuple[str, int], block: Block, parcel: Parcel | 
             _unpacked[key] = _opened(parcel)
             if len(_unpacked) > _MOST_KEPT:
                 del _unpacked[next(iter(_unpacked))]
-        run = partial(_unpacked[key], block, lambda share: None)
+        run = partial(on_one_thread, _unpacked[key], block, lambda share: None)
     return Answer(run(), []) if sender == _process() else answered(run)
 
 
 def _opened(parcel: Parcel) -> Work[Any]:
     theirs, ours = json.loads(parcel[0]), json.loads(versions())
+    if theirs["python"].split(".")[:2] != ours["python"].split(".")[:2]:
+        raise ValueError(
+            f"A worker has Python {ours['python']}, but the run was started with {theirs['python']}, and "
+            "code travels as bytecode, which only one of them can run. Use the same Python on every worker."
+        )
     for name in ("bayesbandit", "pymc", "pytensor", "numpy", "scipy", "numba"):
         if theirs[name] != ours[name]:
             raise ValueError(

@@ -17,6 +17,7 @@ from bayesbandit.checks import brief
 APPLICATION_ID = 0x4242_4E44  # "BBND"
 FORMAT_VERSION = 1
 PATIENCE_SECONDS = 600.0
+_OWNER_ONLY = 0o600
 _PAGE = 4096  # Records read under one lock.
 _SCHEMA = (
     f"PRAGMA application_id = {APPLICATION_ID}",
@@ -44,6 +45,10 @@ _FAULTS = {
 
 class StoreError(ValueError):
     """The file cannot be used or written. It is as it was before the call."""
+
+
+class ReadOnlyError(StoreError):
+    """The file can be read, but not written."""
 
 
 class Record(NamedTuple):
@@ -78,7 +83,9 @@ class Store:
             self._peek()
         else:
             with suppress(OSError):  # Connecting fails too, and says why.
-                self._unborn.touch()
+                self._unborn.touch(_OWNER_ONLY)
+                # It will hold the seed. SQLite gives a journal the permissions of its database.
+                Path(os.path.realpath(self.path)).touch(_OWNER_ONLY, exist_ok=False)
         try:
             self._connection = sqlite3.connect(
                 self.path, timeout=0.05, isolation_level=None, check_same_thread=False
@@ -124,7 +131,10 @@ class Store:
         fault = _FAULTS.get(sqlite3.SQLITE_TOOBIG if isinstance(error, sqlite3.DataError) else code & 0xFF)
         if fault is None:
             return self.damaged(error)
-        return StoreError(f"Cannot use the store {self.path}: {fault}. Nothing was recorded.")
+        unwritable = code & 0xFF in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
+        return (ReadOnlyError if unwritable else StoreError)(
+            f"Cannot use the store {self.path}: {fault}. Nothing was recorded."
+        )
 
     def _run(self, statement: str, *values: Any) -> list[Any]:
         # Short waits keep Ctrl-C working, and give each of several writers its turn.

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import bayesbandit as bb
 from bayesbandit.live import stored
-from bayesbandit.live.fingerprints import described, same_policy
 from bayesbandit.store import Store, StoreError
+from bayesbandit.store.descriptions import described, mismatch
 from tests.policies.cases import gathered
 
 COIN = bb.arms.beta_bernoulli()
@@ -282,8 +282,8 @@ def test_other_settings_are_refused(path, change, message):
 
 def test_a_setting_from_a_later_release_must_be_at_its_default():
     older = described(bb.policies.EpsilonGreedy()) | {"settings": {}}
-    assert same_policy(bb.policies.EpsilonGreedy(), older)
-    assert not same_policy(bb.policies.EpsilonGreedy(0.77), older)
+    assert not mismatch(bb.policies.EpsilonGreedy(), older)
+    assert mismatch(bb.policies.EpsilonGreedy(0.77), older)
 
 
 def test_replay_on_purpose(path):

@@ -19,7 +19,7 @@ from bayesbandit.environments import Additive, Bernoulli, Combinations, Normal, 
 from bayesbandit.kernels.random import Random
 from bayesbandit.policies import CUCB, LLR, CombinatorialThompson, NaiveSampling
 from bayesbandit.policies.structured import agent_for
-from bayesbandit.running.identity import digest
+from bayesbandit.store.fingerprint import digest
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 ROW = np.zeros(1, dtype=np.int64)

@@ -18,7 +18,7 @@ import bayesbandit as bb
 from bayesbandit.cli import app
 from bayesbandit.policies import POLICIES, build_policy
 from bayesbandit.running import checkpoints
-from bayesbandit.running.identity import digest
+from bayesbandit.store.fingerprint import digest
 from bayesbandit.trials.simulation.engine import Trial
 from tests.policies.test_contract_cases import CASES
 
@@ -172,7 +172,7 @@ def test_a_digest_follows_everything_that_work_holds():
 def test_digests_of_the_gallery_are_the_same_in_every_process():
     code = f"""
 import pathlib, bayesbandit as bb
-from bayesbandit.running.identity import digest
+from bayesbandit.store.fingerprint import digest
 from bayesbandit.trials.simulation.engine import Trial
 from bayesbandit.trials.decisions.rules import Rules
 for file in sorted(pathlib.Path({str(Path(__file__).parents[2] / "models")!r}).glob("*.toml")):

@@ -12,6 +12,7 @@ from bayesbandit.checks import Bools, Floats, Ints
 from bayesbandit.kernels.random import Random
 from bayesbandit.marginals import Affine, Independent, Marginals, Sampled
 from bayesbandit.trials.decisions.ordinal import quickened
+from bayesbandit.trials.decisions.standing import Standing
 from bayesbandit.trials.designs.design import Design
 
 
@@ -125,6 +126,12 @@ class Evidence:
     def marginals(self) -> Marginals:
         return self.by_period[0]
 
+    @property
+    def exact(self) -> bool:
+        """Whether its probabilities are free of Monte Carlo error."""
+        independent = all(isinstance(marginals, Independent) for marginals in self.by_period.values())
+        return independent and all(how.exact for how in self.knowledge.belief.inference())
+
     def take(self, rows: Ints) -> "Evidence":
         """These rows, in rising order."""
         if len(rows) == len(self.rows):
@@ -134,6 +141,15 @@ class Evidence:
 
     def prob_best(self, active: Bools) -> Floats:
         return self.marginals.prob_best(self.design.sign, active)
+
+    def tested(self, standing: Standing) -> Floats:
+        """What a look holds against its thresholds: P(better), or with no control P(best). NaN for others."""
+        if self.design.control is None:
+            return np.where(standing.active, self.prob_best(standing.active), np.nan)
+        return np.where(standing.active, self.prob_better(standing.control, standing.active), np.nan)
+
+    def prob_within(self, margin: float, active: Bools) -> Floats:
+        return self.marginals.prob_within(margin, active)
 
     def prob_better(self, control: Ints, active: Bools, margin: float | None = None) -> Floats:
         """P(an arm beats its row's control by more than `margin`), by default the design's own.

@@ -1,7 +1,7 @@
 """A design's rules, which a simulation and a real trial apply alike: take a look, and assign patients."""
 
 import copy
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -89,7 +89,8 @@ class Rules:
 
         `rng` serves those and breaks exact ties between arms, which otherwise go to the first.
         """
-        before, decision = standing.active.copy(), Decision(evidence, number, self.own_rule, rng)
+        before = standing.active.copy()
+        decision = Decision(evidence, number, self.own_rule, partial(self.tie_breaks, rng))
         decision.apply(standing)
         predicted = {}
         if number == self.design.looks.count - 1:
@@ -105,6 +106,15 @@ class Rules:
             decision.select(standing)
         return predicted
 
+    def tie_breaks(self, rng: Random | None, shape: tuple[int, ...]) -> Floats | float:
+        return 0.0 if rng is None else rng.random(shape)
+
+    def prediction(self, name: str, standing: Standing, evidence: Evidence, rng: Random) -> Floats:
+        """The chance of success: "predictive_now" with the patients enrolled, or "predictive_largest"."""
+        rule = self.design.stopping.predictive
+        assert rule is not None
+        return predictive_probability(standing, evidence, name == "predictive_largest", rule.draws, rng)
+
     def _predict(self, standing: Standing, number: int, evidence: Evidence, rng: Random) -> dict[str, Floats]:
         rule, predicted = self.design.stopping.predictive, {}
         for name in ("success", "futility"):
@@ -112,14 +122,14 @@ class Rules:
             if rule is None or threshold in (None, name == "success") or not len(rows):
                 continue  # A threshold of 1 for success, or 0 for futility, cannot be crossed.
             chances = np.full(len(standing.over), np.nan)
-            chances[rows] = predictive_probability(
-                standing.take(rows), evidence.take(rows), name == "futility", rule.draws, rng
-            )
+            key = "predictive_now" if name == "success" else "predictive_largest"
+            chances[rows] = self.prediction(key, standing.take(rows), evidence.take(rows), rng)
+            predicted[key] = chances
             if name == "success":
-                predicted["predictive_now"], standing.closed = chances, chances > threshold + SLACK
+                standing.closed = chances > threshold + SLACK
                 standing.over |= standing.closed
             else:
-                predicted["predictive_largest"], futile = chances, chances < threshold - SLACK
+                futile = chances < threshold - SLACK
                 if self.design.control is not None:
                     standing.retire(FUTILE * (futile[:, None] & standing.active & ~standing.is_control))
                 standing.stop(futile, FUTILE)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from bayesbandit.checks import Bools, Floats, Ints, brief, suggestion
-from bayesbandit.kernels.random import Random
 from bayesbandit.marginals import Marginals
 from bayesbandit.trials.decisions import standing as s
 from bayesbandit.trials.decisions.evidence import Evidence
@@ -61,10 +60,12 @@ class Look:
 
 
 class Decision:
-    """The stopping rules at one look, counted from 0. Exact ties go by `rng`, or else to the first arm."""
+    """The stopping rules at one look, counted from 0. An exact tie goes to the larger `tie_breaks`."""
 
-    def __init__(self, evidence: Evidence, number: int, own_rule: OwnRule | None, rng: Random | None) -> None:
-        self.evidence, self.number, self.own_rule, self.rng = evidence, number, own_rule, rng
+    def __init__(
+        self, evidence: Evidence, number: int, own_rule: OwnRule | None, tie_breaks: Callable[[Any], Any]
+    ) -> None:
+        self.evidence, self.number, self.own_rule, self.tie_breaks = evidence, number, own_rule, tie_breaks
         self.design, self.stopping = evidence.design, evidence.design.stopping
         self.high = 1.0 if self.stopping.superiority is None else at_look(self.stopping.superiority, number)
         self.low = at_look(self.stopping.inferiority, number) or 0.0
@@ -100,7 +101,7 @@ class Decision:
             standing.stop(crossed.any(axis=1), s.SUPERIOR)
             self.prob_best = best
         if rule := self.stopping.equivalence:
-            within = self.evidence.marginals.prob_within(at_look(rule.margin, self.number), standing.active)
+            within = self.evidence.prob_within(at_look(rule.margin, self.number), standing.active)
             standing.stop(within > at_look(rule.probability, self.number) + SLACK, s.EQUIVALENT)
         for label in sorted(own.keys() & {s.EQUIVALENT, s.FUTILE}):
             standing.stop((own[label] | ~standing.active).all(axis=1), label)
@@ -195,7 +196,7 @@ class Decision:
 
     def _jittered(self, chances: Floats, among: Bools) -> Floats:
         chances = np.where(among, np.round(chances / SLACK), -np.inf)
-        return chances if self.rng is None else chances + self.rng.random(chances.shape)
+        return chances + self.tie_breaks(chances.shape)
 
     def _largest(self, chances: Floats, among: Bools) -> Ints:
         return self._jittered(chances, among).argmax(axis=1)

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesbandit.checks import Floats, whole_number
+from bayesbandit.checks import Bools, Floats, whole_number
 from bayesbandit.diagnostics import diagnose_belief
 from bayesbandit.kernels.random import Random
-from bayesbandit.marginals import Independent
 from bayesbandit.running.posterior import posterior_tree
 from bayesbandit.running.results import provenance
 from bayesbandit.trials.decisions.evidence import Evidence
 from bayesbandit.trials.decisions.rules import Rules
 from bayesbandit.trials.decisions.standing import REASONS, Standing
 from bayesbandit.trials.designs.design import Design
+from bayesbandit.trials.observed.exports import Minutes, read_export
 from bayesbandit.trials.observed.looks import careful_rules, decision_of, replayed_looks
 from bayesbandit.trials.observed.records import Records, read_records
 from bayesbandit.trials.simulation.course import course
@@ -34,19 +34,36 @@ def analyze(design: Design, data: Any, look: int | None = None, seed: int = 0) -
     seed = whole_number("seed", seed)
     if look is not None and whole_number("look", look, 1) > design.looks.count:
         raise ValueError(f"look is {look}, but the design has {design.looks.count}. Looks count from 1.")
-    rules = careful_rules(design)
-    records, rng = read_records(rules, data), Random(seed)
-    evidence = records.evidence(rules, rng)
+    if export := read_export(design, data):
+        design, rules, records, minutes = export.design, export.rules, export.records, export.minutes
+    else:
+        rules = careful_rules(design)
+        records, minutes = read_records(rules, data), Minutes([], "", False)
     reached, past, due = _progress(rules, records)
-    number = int(look) - 1 if look is not None else past - 1 if due else None
-    earlier = past if number is None else number
-    in_order = design.data.enrolled and design.looks.outcomes
+    in_order = design.data.enrolled and design.looks.outcomes and not minutes.calendar
     replay, standings = replayed_looks(rules, records, past if in_order else 0, seed)
+    told = {"replay": replay} if in_order else {}
+    taken = [each["findings"] for each in minutes.looks]
+    if export and not export.edited and look in (None, taken and taken[-1]["look"]):
+        return as_recorded(design, rules, records, minutes, seed, told)
+
+    evidence = records.evidence(rules, rng := Random(seed))
+    number = int(look) - 1 if look is not None else past - 1 if due else None
+    earlier = max(past, len(taken)) if number is None else number
     # What earlier looks dropped stays dropped, but only if the trial itself did as they said.
-    carried = 0 < earlier <= len(replay) and all(x["followed"] and not x["over"] for x in replay[:earlier])
-    standing = standings[earlier - 1] if carried else rules.start()
-    if not carried:
-        standing.active[0] = (rules.openings <= earlier) | (evidence.knowledge.patients[0] > 0)
+    if export:
+        carried = sum(
+            x["look"] <= earlier and (x["closed"] or not x["over"]) for x in taken[: design.looks.count - 1]
+        )
+        standing = minutes.standing(rules, carried)
+        standing.over[:] = standing.closed[:] = False
+    else:
+        followed = earlier <= len(replay) and all(x["followed"] and not x["over"] for x in replay[:earlier])
+        carried = earlier * followed
+        standing = standings[earlier - 1] if carried else rules.start()
+    if carried < earlier or not carried:
+        opened = (rules.openings <= earlier) | (evidence.knowledge.patients[0] > 0)
+        standing.active[0] = opened & (standing.labels[0] == 0)
     after, predicted = standing.copy(), {}
     if number is not None:
         predicted = rules.look(after, number, evidence, rng)
@@ -54,38 +71,69 @@ def analyze(design: Design, data: Any, look: int | None = None, seed: int = 0) -
             rules.conclude(after, evidence, rng)
     going = standing if after.over[0] else after
     shares = _next_shares(rules, records, going, past - 1 if number is None else number, evidence, seed)
-    decision = decision_of(design, after, number) | {"reached": reached, "looks_past": past}
-    decision |= {"replay": replay, "carried": carried} if in_order else {}
-    return reported(design, rules, records, evidence, standing, shares, predicted, decision, seed, rng)
+    decision = decision_of(design, after, number) | {"reached": reached, "looks_past": past} | told
+    decision |= {"carried": bool(carried)} if in_order or export else {}
+    return _reported(
+        design, rules, records, evidence, (standing, after), shares, predicted, decision, seed, rng
+    )
 
 
-def reported(
+def as_recorded(
+    design: Design,
+    rules: Rules,
+    records: Records,
+    minutes: Minutes,
+    seed: int,
+    told: dict[str, Any] | None = None,
+) -> xr.DataTree:
+    """A trial's recorded decisions, with estimates from all its `records`. `told` joins the decision."""
+    evidence, looks = records.evidence(rules, rng := Random(seed)), [x["findings"] for x in minutes.looks]
+    before = after = minutes.standing(rules, len(looks))
+    number, predicted = None, {}
+    if looks:
+        last, tally = looks[-1], evidence.knowledge.tally
+        number, predicted = last["look"] - 1, {key: np.array([x]) for key, x in last["predicted"].items()}
+        unchanged = np.allclose([tally.count[0], tally.total[0]], [last["outcomes"], last["totals"]], 1e-9, 0)
+        if unchanged or after.over[0]:  # The look's own comparison is still the latest.
+            before = minutes.standing(rules, len(looks) - 1)
+    decision = decision_of(design, after, number) | {"looks": looks, "next": minutes.next} | (told or {})
+    return _reported(
+        design, rules, records, evidence, (before, after), after.shares[0], predicted, decision, seed, rng
+    )
+
+
+def _reported(
     design: Design,
     rules: Rules,
     records: Records,
     evidence: Evidence,
-    standing: Standing,
+    standings: tuple[Standing, Standing],
     shares: Floats,
     predicted: dict[str, Floats],
     decision: dict[str, Any],
     seed: int,
     rng: Random,
 ) -> xr.DataTree:
-    """The result that holds a `decision`, with figures for the arms that are active in `standing`."""
+    """The result that holds a `decision`. `standings` are those before and after the look at these data."""
+    standing, after = standings
+    # With no control, P(best) is what the look tested, and so covers the arms that it dropped.
+    rivals = standing.active & ~(after.dropped & (design.control is not None and not after.over[0]))
+    rivals = rivals if rivals.any() else standing.active
     number, predictive = decision["look"] and decision["look"] - 1, rules.design.stopping.predictive
-    rows = _by_arm(rules, evidence, standing, shares) + _adjusted(rules, records, number, seed)
+    rows = _by_arm(rules, evidence, standing, rivals, shares) + _adjusted(rules, records, number, seed)
     if predictive:
         rows += [(name, "", p, np.sqrt(p * (1 - p) / predictive.draws)) for name, (p,) in predicted.items()]
     if number is not None:
         rows += [("look", "", number + 1, 0.0)]
         rows += [(f"stopped_{why}", "", decision["reason"] == why, 0.0) for why in REASONS[1:]]
-    rows += [("replay_ends_at_look", "", x["look"], 0.0) for x in decision.get("replay", []) if x["over"]]
+    if "looks" not in decision:
+        rows += [("replay_ends_at_look", "", x["look"], 0.0) for x in decision.get("replay", []) if x["over"]]
     record = specification([(design.name, Rules(design))]) | {
         "arms": rules.arms.describe(),
         "better": design.better,
     }
     attrs = provenance("analysis", seed, record | {"data": records.name})
-    result = _posterior(rules, records, evidence, rng, attrs)
+    result = _posterior(rules, records, evidence, rivals[0], rng, attrs)
     result["summary"] = summary_group((design.name, "observed", *row) for row in rows)
     result.attrs = attrs | {"decision": json.dumps(decision)}
     return result
@@ -131,7 +179,9 @@ def _next_shares(
     return np.mean([rules.policy_shares(standing, agent, case, burn_in=False)[0] for case in cases], axis=0)
 
 
-def _by_arm(rules: Rules, evidence: Evidence, standing: Standing, shares: Floats) -> list[Figure]:
+def _by_arm(
+    rules: Rules, evidence: Evidence, standing: Standing, rivals: Bools, shares: Floats
+) -> list[Figure]:
     knowledge, marginals = evidence.knowledge, evidence.marginals
     counts = {"patients": knowledge.patients, "outcomes": knowledge.tally.count, "pending": knowledge.pending}
     counts |= {"lost": knowledge.lost, "outcome_sum": knowledge.tally.total}
@@ -139,12 +189,12 @@ def _by_arm(rules: Rules, evidence: Evidence, standing: Standing, shares: Floats
         "mean_reward": marginals.mean(),
         "mean_reward_lower": marginals.quantile(0.025),
         "mean_reward_upper": marginals.quantile(0.975),
-        "prob_best": evidence.prob_best(standing.active),
+        "prob_best": np.where(rivals, evidence.prob_best(rivals), np.nan),
         "next_allocation": shares[None],
     }
     if rules.design.control is not None:
-        beliefs["prob_better"] = evidence.prob_better(standing.control, standing.active)
-    exact = isinstance(marginals, Independent) and all(how.exact for how in knowledge.belief.inference())
+        beliefs["prob_better"] = evidence.tested(standing)
+    exact = evidence.exact
     return [
         (metric, arm, values[0, number], 0.0 if exact or metric in counts else np.nan)
         for number, arm in enumerate(rules.design.arms)
@@ -183,11 +233,11 @@ def _adjusted(rules: Rules, records: Records, number: int | None, seed: int) -> 
 
 
 def _posterior(
-    rules: Rules, records: Records, evidence: Evidence, rng: Random, attrs: dict[str, Any]
+    rules: Rules, records: Records, evidence: Evidence, rivals: Bools, rng: Random, attrs: dict[str, Any]
 ) -> xr.DataTree:
     shown = np.ones(len(rules.arms), dtype=bool)
-    state = rules.arms, evidence.knowledge.belief, records.feedback(rules, records.seen), shown, None
-    tree = posterior_tree(*state, _DRAWS, rng, for_checks=True)
+    state = rules.arms, evidence.knowledge.belief, records.feedback(rules, records.seen)
+    tree = posterior_tree(*state, shown, None, _DRAWS, rng, for_checks=True)
     result = xr.DataTree.from_dict({name: tree[name] for name in _KEPT_GROUPS if name in tree.children})
-    result["diagnosis"] = diagnose_belief(*state, rng, attrs)
+    result["diagnosis"] = diagnose_belief(*state, rivals, None, rng, attrs, marginals=evidence.marginals)
     return result

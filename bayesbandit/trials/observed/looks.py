@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from bayesbandit.kernels.random import Random
+from bayesbandit.trials.decisions.evidence import Evidence
 from bayesbandit.trials.decisions.rules import Rules
 from bayesbandit.trials.decisions.standing import LABELS, REASONS, Standing
 from bayesbandit.trials.designs.design import Design
@@ -41,15 +42,27 @@ def decision_of(design: Design, standing: Standing, number: int | None) -> dict[
     }
 
 
-def take_look(rules: Rules, standing: Standing, number: int, records: Records, rng: Random) -> dict[str, Any]:
+def standing_record(standing: Standing) -> dict[str, Any]:
+    """A real trial's, as JSON."""
+    kept = {name: values[0].tolist() for name, values in vars(standing).items()}
+    return kept | {"labels": [LABELS[x] for x in kept["labels"]], "reason": REASONS[kept["reason"]]}
+
+
+def standing_from(rules: Rules, record: dict[str, Any]) -> Standing:
+    standing = rules.start()
+    for name in ("active", "claims", "control", "over", "closed", "selected", "shares"):
+        getattr(standing, name)[0] = record[name]
+    standing.labels[0] = list(map(LABELS.index, record["labels"]))
+    standing.reason[0] = REASONS.index(record["reason"])
+    standing.places = np.array(record["places"], dtype=np.int64).reshape(1, -1, len(rules.arms))
+    return standing
+
+
+def apply_look(
+    rules: Rules, standing: Standing, number: int, evidence: Evidence, rng: Random
+) -> dict[str, Any]:
     """Apply look `number` to `standing`, or the last if enrolment has closed. Gives what it saw and did."""
-    design, evidence = rules.design, records.evidence(rules, rng)
-    knowledge, active = evidence.knowledge, standing.active.copy()
-    chances = (
-        evidence.prob_best(active)
-        if design.control is None
-        else evidence.prob_better(standing.control, active)
-    )
+    design, knowledge, chances = rules.design, evidence.knowledge, evidence.tested(standing)
     predicted = {}
     if standing.closed[0]:
         rules.conclude(standing, evidence, rng)
@@ -59,7 +72,7 @@ def take_look(rules: Rules, standing: Standing, number: int, records: Records, r
         "patients": knowledge.patients[0].tolist(),
         "outcomes": knowledge.tally.count[0].astype(int).tolist(),
         "totals": knowledge.tally.total[0].tolist(),
-        "probabilities": [None if np.isnan(p) else p for p in np.where(active, chances, np.nan)[0].tolist()],
+        "probabilities": [None if np.isnan(p) else p for p in chances[0].tolist()],
         "predicted": {name: float(chance[0]) for name, chance in predicted.items()},
     }
 
@@ -79,7 +92,7 @@ def replayed_looks(
             break
         known = records.first(looks.planned[number], np.arange(len(records)) < size)
         rng = Random(np.random.SeedSequence(seed, spawn_key=(number,)))
-        look = take_look(rules, standing, number, known, rng)
+        look = apply_look(rules, standing, number, known.evidence(rules, rng), rng)
         look["followed"] = not standing.labels[0, ledger.arm[0, len(known) :]].any()
         look["tied"] = bool(size < len(records) and ledger.entry[0, size - 1] == ledger.entry[0, size])
         taken.append(look)

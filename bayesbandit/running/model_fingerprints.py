@@ -1,10 +1,6 @@
-"""Telling whether a model or a policy is the one that a store began with, in any process and release."""
+"""Telling whether a model is the one that a study began with, in any process and release."""
 
-import dataclasses
-import functools
-import hashlib
 from collections.abc import Mapping
-from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -13,7 +9,6 @@ import pytensor.tensor as pt
 from bayesbandit.arms.model import PENDING, RewardModel, Values
 from bayesbandit.arms.space import space_of
 from bayesbandit.checks import Floats
-from bayesbandit.live.snapshot import attributes
 from bayesbandit.store.values import pack_array, unpack_array
 
 _PROBES = 16
@@ -114,54 +109,3 @@ def _answers(
         "likelihood": np.array(model.run(("fingerprint", rewards), densities, values, context)),
         "mean reward": model.mean(values, context),
     } | ({} if model.delay is None else {"delay": np.array(model.run("waits", waits, values, context))})
-
-
-def described(thing: Any, depth: int = 0) -> Any:
-    """A policy's class and settings as JSON. A function counts by its names, constants and closure."""
-    if isinstance(thing, np.ndarray | np.generic):
-        thing = thing.tolist()
-    if thing is None or isinstance(thing, bool | int | str):
-        return thing
-    if isinstance(thing, float):
-        return thing if np.isfinite(thing) else str(thing)
-    if depth > 8:
-        return type(thing).__name__
-    inner = functools.partial(described, depth=depth + 1)
-    if isinstance(thing, Mapping):
-        return {str(key): inner(value) for key, value in thing.items()}
-    if isinstance(thing, list | tuple | range | set | frozenset):
-        items = list(map(inner, sorted(thing, key=repr) if isinstance(thing, set | frozenset) else thing))
-        return items if len(items) <= 1000 else hashlib.sha256(repr(items).encode()).hexdigest()
-    if isinstance(thing, FunctionType):
-        held = [thing.__defaults__, *(cell.cell_contents for cell in thing.__closure__ or ())]
-        code = thing.__code__
-        constants = {repr(c) for c in code.co_consts if not isinstance(c, CodeType | str | None)}
-        return {
-            "function": thing.__name__,
-            "uses": sorted({*code.co_names, *constants}),
-            "holds": inner(held),
-        }
-    if isinstance(thing, functools.partial):
-        return inner([thing.func, thing.args, thing.keywords])
-    if hasattr(thing, "__name__"):
-        return thing.__name__
-    return {"class": type(thing).__name__, "settings": inner(_settings(thing))}
-
-
-def _settings(thing: Any) -> dict[str, Any]:
-    if dataclasses.is_dataclass(thing):
-        return {field.name: getattr(thing, field.name) for field in dataclasses.fields(thing) if field.init}
-    return thing.get_params(deep=False) if hasattr(thing, "get_params") else attributes(thing)
-
-
-def same_policy(policy: Any, description: Any) -> bool:
-    """A setting that the description lacks is from a later release, and must be at its default."""
-    if not dataclasses.is_dataclass(policy) or not isinstance(description, dict):
-        return bool(described(policy) == description)
-    settings, stored = _settings(policy), description.get("settings", {})
-    defaults = {field.name: described(field.default) for field in dataclasses.fields(policy)}
-    return (
-        description.get("class") == type(policy).__name__
-        and stored.keys() <= settings.keys()
-        and all(same_policy(value, stored.get(name, defaults[name])) for name, value in settings.items())
-    )

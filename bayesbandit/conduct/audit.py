@@ -1,0 +1,201 @@
+"""Working out a trial's assignments and looks again, in a way that no change of random streams can upset.
+
+Whatever rests on simulation is held to its Monte Carlo error, and not to its digits. The recorded value then
+stands in for it, and the decision must follow from that.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesbandit.checks import Bools, Floats, Ints
+from bayesbandit.conduct.progress import Progress
+from bayesbandit.kernels.random import Random, child_seed
+from bayesbandit.kernels.shares import drawn_arms
+from bayesbandit.marginals import Independent
+from bayesbandit.policies import Agent, Thompson
+from bayesbandit.policies.registry import FAMILIES
+from bayesbandit.store import Record
+from bayesbandit.trials.decisions.evidence import Evidence
+from bayesbandit.trials.decisions.rules import Rules
+from bayesbandit.trials.decisions.standing import Standing
+from bayesbandit.trials.observed.looks import apply_look, standing_record
+
+_ROUNDING = 1e-6  # How far another release's or processor's arithmetic may move a probability.
+_ERRORS = 6.0  # Standard errors by which two estimates may differ.
+_LEAST_DRAWS = 1000  # What an approximate posterior is taken to be worth.
+_ATTEMPTS, _ATTEMPTS_A_FIT = 200, 20
+_SIMULATING = (*FAMILIES["Best arm"], *FAMILIES["Non-stationary"])
+
+
+def _error(chance: Any, draws: int = _LEAST_DRAWS) -> Any:
+    """The most by which two estimates of a chance may differ. A few stray draws count too."""
+    return _ERRORS * np.sqrt(2 * (np.clip(chance * (1 - chance), 0, None) + 10 / draws) / draws)
+
+
+def audit(progress: Progress, records: Iterable[Record]) -> pd.DataFrame:
+    """`progress` is fresh. After a disagreement it goes on from what was recorded, as the trial did."""
+    rows = []
+    for record in records:
+        body = record.body
+        if record.kind == "enrolment":
+            fault = progress.obstacle(body["time"]) or _enrolment_fault(progress, body)
+            rows.append((record.number, record.kind, body["patient"], not fault, fault))
+        elif record.kind == "look":
+            fault = progress.wait(body["time"]) or _look_fault(progress, body["findings"], body["standing"])
+            rows.append((record.number, record.kind, f"look {body['findings']['look']}", not fault, fault))
+        progress.apply(record)
+    return pd.DataFrame(rows, columns=["record", "kind", "subject", "confirmed", "fault"]).astype(
+        {"confirmed": bool}
+    )
+
+
+def _fault(name: str, recorded: Any, expected: Any) -> str:
+    return f"The record has the {name} {recorded!r}, but the rules give {expected!r}."
+
+
+def _near(recorded: Any, expected: Any, margin: Any = _ROUNDING) -> bool:
+    ours, theirs = np.array(expected, dtype=float), np.array(recorded, dtype=float)
+    return ours.shape == theirs.shape and bool(
+        np.where(np.isnan(ours), np.isnan(theirs), np.abs(ours - theirs) <= margin).all()
+    )
+
+
+def _enrolment_fault(progress: Progress, body: dict[str, Any]) -> str:
+    made = progress.assignment(body["covariates"])
+    arm, chance = made.arm, made.probability
+    if arm == body["arm"] and _near(body["probability"], chance):
+        return ""
+    fault = _fault("arm", body["arm"], arm)
+    fault = fault if arm != body["arm"] else _fault("probability", body["probability"], chance)
+    if not _by_chance(progress):
+        return fault
+    number, uniform, expected = (
+        progress.design.arms.index(body["arm"]),
+        progress.uniform(),
+        np.array(made.shares),
+    )
+    # Other policies may turn a posterior's error into any shares at all.
+    margin = 2 * _error(expected) if type(progress.rules.policy) is Thompson else np.ones_like(expected)
+    if "shares" in body:
+        if not _near(body["shares"], expected, margin * progress.standing.active[0] + _ROUNDING):
+            return _fault("shares", body["shares"], made.shares)
+        arms, chances = drawn_arms(np.array([body["shares"]]), uniform)
+        follows = arms.item() == number and _near(body["probability"], chances.item())
+    else:  # Release 0.1.0 kept only the arm's own share. The arms before and after it must fit around that.
+        most, own = (expected + margin) * progress.standing.active[0], body["probability"]
+        low, high = max(1 - own - most[number + 1 :].sum(), 0), min(most[:number].sum() + own, 1)
+        follows = abs(own - expected[number]) <= margin[number] and most[number] > 0
+        follows = follows and low - _ROUNDING <= uniform.item() <= high + _ROUNDING
+    return "" if follows else fault
+
+
+def _by_chance(progress: Progress) -> bool:
+    """Whether the shares of this patient rest on random numbers."""
+    if progress.rules.policy is None or not progress.looks:
+        return False
+    agent: Agent = progress.policy_agent()
+    unused = (Random(child_seed(np.random.SeedSequence(progress.seed), stream)) for stream in range(2))
+    drew = any(
+        ours.bit_generator.state != fresh.bit_generator.state or (ours.stream != fresh.stream).any()
+        for ours, fresh in zip((agent.rng, agent.belief_rng), unused, strict=True)
+    )
+    sampled = agent.policy.uses_belief and not (
+        isinstance(agent.marginals(), Independent) and all(how.exact for how in agent.belief.inference())
+    )
+    return drew or sampled or isinstance(agent.policy, _SIMULATING)
+
+
+@dataclass
+class _Recorded(Evidence):
+    """Gives the probabilities that a look recorded. Any other is moved by `shifts` times its error."""
+
+    before: Standing | None = None
+    chances: Floats = field(default_factory=lambda: np.empty(0))
+    shifts: Random | None = None
+
+    def _moved(self, chances: Floats) -> Floats:
+        if self.shifts is None:
+            return chances
+        return np.clip(chances + self.shifts.choice([-1, -1, 0, 1, 1], chances.shape) * _error(chances), 0, 1)
+
+    def prob_best(self, active: Bools) -> Floats:
+        if self.design.control is None and self.before and (active == self.before.active).all():
+            return np.nan_to_num(self.chances)
+        return self._moved(super().prob_best(active)) * active
+
+    def prob_better(self, control: Ints, active: Bools, margin: float | None = None) -> Floats:
+        usual = margin in (None, self.design.stopping.claim_margin)
+        if usual and self.before and (control == self.before.control).all():
+            return np.where(active, self.chances, np.nan)
+        return self._moved(super().prob_better(control, active, margin))
+
+    def prob_within(self, margin: float, active: Bools) -> Floats:
+        return self._moved(super().prob_within(margin, active))
+
+
+class _Replay(Rules):
+    """The rules, with the predictions of a recorded look where they are plausible, and its side of ties."""
+
+    def __init__(self, rules: Rules, findings: dict[str, Any], after: dict[str, Any], exact: bool) -> None:
+        vars(self).update(vars(rules))
+        self._recorded, self._exact = findings["predicted"], exact
+        self._worked_out: dict[Any, Floats] = {}
+        arms = np.arange(len(self.arms))
+        chosen = (arms == after["selected"]) | (arms == after["control"])
+        self._precedence = 0.25 * chosen + 0.5 * (np.array(after["labels"]) != "outranked")
+
+    def tie_breaks(self, rng: Random | None, shape: tuple[int, ...]) -> Floats:
+        return np.broadcast_to(self._precedence, shape)
+
+    def prediction(self, name: str, standing: Standing, evidence: Evidence, rng: Random) -> Floats:
+        plain = Evidence(
+            evidence.design, evidence.by_period, evidence.knowledge, evidence.rows, evidence.roster
+        )
+        if name == "predictive_now" and not evidence.knowledge.pending.any():
+            return super().prediction(name, standing, evidence, rng)  # No more than the last look's test.
+        if (key := (name, standing.active.tobytes(), standing.control.tobytes())) not in self._worked_out:
+            self._worked_out[key] = super().prediction(name, standing, plain, rng)
+        ours = self._worked_out[key]
+        theirs = np.array([self._recorded.get(name, np.nan)])
+        middle, draws = (ours + theirs) / 2, getattr(self.design.stopping.predictive, "draws", 1)
+        return (
+            theirs
+            if _near(theirs, ours, _error(middle, draws) + 2 * _error(middle) * (not self._exact))
+            else ours
+        )
+
+
+def _look_fault(progress: Progress, findings: dict[str, Any], after: dict[str, Any]) -> str:
+    """An approximate probability that was not recorded may have fallen either side of a near threshold."""
+    rules, before, (number, known) = progress.rules, progress.standing, progress.due()
+    evidence = known.evidence(rules, rng := progress.look_rng())
+    exact, recorded = evidence.exact, np.array([findings["probabilities"]], dtype=float)
+    ours = evidence.tested(before)
+    if not _near(recorded, ours, _ROUNDING if exact else _error((ours + recorded) / 2)):
+        return _fault("probabilities", findings["probabilities"], ours[0].tolist())
+    replay, faults, shares = _Replay(rules, findings, after, exact), [], []
+    for attempt in range(1 if exact else _ATTEMPTS):
+        if attempt and not attempt % _ATTEMPTS_A_FIT:
+            evidence = known.evidence(rules, rng)
+        told = _Recorded(**vars(evidence), before=before, chances=recorded, shifts=rng if attempt else None)
+        found = apply_look(replay, standing := before.copy(), number, told, rng)
+        state = standing_record(standing)
+        faults.append(_first_fault(state, after) or _first_fault(found, findings))
+        if not faults[-1]:
+            shares.append(state["shares"])
+            low, high = np.min(shares, axis=0), np.max(shares, axis=0)
+            if _near(after["shares"], (low + high) / 2, (high - low) / 2 + _ROUNDING):
+                return ""
+    return _fault("shares", after["shares"], shares[0]) if shares else faults[0]
+
+
+def _first_fault(expected: dict[str, Any], recorded: dict[str, Any]) -> str:
+    for name in (name for name in expected if name in recorded and name not in ("shares", "probabilities")):
+        ours, theirs = expected[name], recorded[name]
+        if ours != theirs and not (name == "totals" and _near(theirs, ours, _ROUNDING * np.abs(ours))):
+            return _fault(name, theirs, ours)
+    return ""

@@ -1,0 +1,100 @@
+"""What an export holds beside its patients, so that it is analysed as its trial was.
+
+Outcomes alone cannot say what a look decided: some came later, and some were corrected since.
+"""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bayesbandit.tables import read_table
+from bayesbandit.trials.decisions.rules import Rules
+from bayesbandit.trials.decisions.standing import Standing
+from bayesbandit.trials.designs.design import Design
+from bayesbandit.trials.observed.looks import careful_rules, standing_from
+from bayesbandit.trials.observed.records import Records, read_records
+from bayesbandit.trials.observed.terms import Terms, adopt, with_prior
+
+SEQUENCE, RECORD = "trial_sequence", "trial_record"
+
+
+@dataclass
+class Minutes:
+    """A trial's own account of itself. Each of its `looks` has the `findings` and the `standing` after."""
+
+    looks: list[dict[str, Any]]
+    next: str
+    calendar: bool
+
+    def standing(self, rules: Rules, looks: int) -> Standing:
+        """After so many looks."""
+        return standing_from(rules, self.looks[looks - 1]["standing"]) if looks else rules.start()
+
+    def enrolled(self) -> list[int]:
+        return [sum(look["findings"]["patients"]) for look in self.looks]
+
+
+@dataclass
+class Export:
+    """It is `edited` if its patients are no longer those that were written."""
+
+    design: Design
+    rules: Rules
+    records: Records
+    minutes: Minutes
+    edited: bool
+
+
+def record_cells(terms: Terms, minutes: Minutes, records: Records) -> list[str | None]:
+    """A cell for each patient: the terms beside the first, and each look beside the last before it."""
+    cells: list[dict[str, Any]] = [{} for _ in range(len(records))]
+    if cells:
+        cells[0] = {"terms": terms, "next": minutes.next, "calendar": minutes.calendar}
+        cells[0] |= {"patients": _checksum(records), "looks": len(minutes.looks)}
+    for number, (look, enrolled) in enumerate(
+        zip(minutes.looks, minutes.enrolled(), strict=True) if cells else ()
+    ):
+        # What is left of a permuted block would tell the next arm.
+        kept = {"findings": look["findings"], "standing": look["standing"] | {"places": []}}
+        cells[max(enrolled - 1, 0)][f"look {number + 1}"] = kept
+    return [json.dumps(cell, separators=(",", ":")) if cell else None for cell in cells]
+
+
+def _checksum(records: Records) -> str:
+    """To six digits, which a spreadsheet keeps."""
+    ledger = records.ledger
+    columns = [ledger.arm[0], ledger.outcome[0], ledger.censored[0], records.lost]
+    values = np.column_stack([*columns, *(x[0] for x in ledger.covariates.values())]) + 0.0
+    return hashlib.sha256(" ".join(f"{x:.6g}" for x in values.ravel().tolist()).encode()).hexdigest()[:16]
+
+
+def read_export(design: Design, source: Any) -> Export | None:
+    """None unless `source` is the export of a trial of this design, with all of its record."""
+    data = design.data
+    table = read_table(source, [data.arm], [SEQUENCE, RECORD], decimal=data.decimal, sheet=data.sheet)
+    if SEQUENCE not in table or RECORD not in table:
+        return None
+    try:
+        cells = table[RECORD].text.filter(~table[RECORD].blank).to_pylist()
+        record = {key: value for cell in cells for key, value in json.loads(cell).items()}
+        names = [f"look {number + 1}" for number in range(record.get("looks", 0))]
+        if not record.keys() >= {"terms", *names}:
+            return None
+        minutes = Minutes([record[name] for name in names], record["next"], record["calendar"])
+        terms, checksum, prior = record["terms"], record["patients"], record["terms"]["prior"]
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise ValueError(
+            f"The column {RECORD} of {table.name} is damaged. Export the trial again, or delete that column "
+            "to analyse the patients alone."
+        ) from None
+    rules = careful_rules(design := with_prior(design, prior))
+    if adopt(rules, terms):
+        return None
+    in_order = rules.under(data=data.given() | {"enrolled": SEQUENCE})
+    records = read_records(in_order, source)
+    period = np.searchsorted(minutes.enrolled(), table[SEQUENCE].numbers(), side="left")
+    records.ledger = replace(records.ledger, period=np.sort(period)[None])
+    return Export(design, rules, records, minutes, _checksum(records) != checksum)

@@ -1,0 +1,115 @@
+"""The terms that a real trial began with: its rules, its prior and its own code. None of them is secret.
+
+A store and an export both hold them, and whoever reads either must hold a design to them.
+"""
+
+from typing import Any
+
+from bayesbandit.policies.registry import POLICIES
+from bayesbandit.running.model_fingerprints import model_difference, model_fingerprint
+from bayesbandit.store.descriptions import described, mismatch, settled
+from bayesbandit.trials.decisions.rules import Rules
+from bayesbandit.trials.decisions.sources import family_parameters
+from bayesbandit.trials.designs.design import Design
+from bayesbandit.trials.designs.fields import Section
+
+type Terms = dict[str, Any]
+
+FIELDS = ("design", "prior", "rule", "policy", "arms", "models")
+# The model is compared by its fingerprint, and the others have no bearing on assignments and decisions.
+_NOT_BINDING = ("name", "model", "scenarios", "data", "inference")
+_CODE = ("stopping.rule", "allocation.policy", "allocation.options")
+
+
+def terms_of(rules: Rules) -> Terms:
+    places = {model: place for place, model in enumerate(rules.arms.groups())}
+    return {
+        "design": _binding(rules.design),
+        "prior": prior_of(rules.design),
+        **code_of(rules),
+        "arms": [places[model] for model in rules.arms.models],
+        "models": [model_fingerprint(model) for model in places],
+    }
+
+
+def code_of(rules: Rules) -> Terms:
+    return {"rule": described(rules.own_rule), "policy": described(rules.policy)}
+
+
+def prior_of(design: Design) -> dict[str, Any] | None:
+    """The stock family, all its parameters, and which of those were scaled for the user."""
+    if design.model.family is None:
+        return None
+    parameters = family_parameters(design)
+    parameters |= {"intercept": True} if "intercept" in parameters.keys() - design.model.parameters else {}
+    return {"family": design.model.family, "parameters": described(parameters), "scaled": design.model.scaled}
+
+
+def with_prior(design: Design, prior: dict[str, Any] | None) -> Design:
+    """Each parameter that the design leaves unstated as in `prior`, whatever its scenarios now say."""
+    if prior is None or prior["family"] != design.model.family:
+        return design
+    stated = {key: x for key, x in design.model.parameters.items() if key not in (design.model.scaled or ())}
+    scaled = [key for key in prior["scaled"] or () if key not in stated]
+    table = {"family": design.model.family, "time": design.model.time, "scaled": scaled or None}
+    return design.replace(model=table | prior["parameters"] | stated)
+
+
+def adopt(rules: Rules, terms: Terms) -> str | None:
+    """Give the policy the defaults that it began with, and say where `rules` still depart from `terms`.
+
+    A key that the terms lack is from a later release, and must not be set.
+    """
+    design, ours, theirs = rules.design, _binding(rules.design), terms["design"]
+    for key in (key for key in ours | theirs if key not in _CODE):
+        table, _, inner = key.partition(".")
+        new = key not in theirs and inner.partition(".")[0] not in design.given().get(table, {})
+        if not new and ours.get(key) != theirs.get(key):
+            return f"{key} was {theirs.get(key)!r}, not {ours.get(key)!r}"
+    rules.policy = settled(rules.policy, terms["policy"], POLICIES)
+    return code_difference(rules, terms) or _model_difference(rules, terms)
+
+
+def code_difference(rules: Rules, terms: Terms) -> str | None:
+    for key, field, thing in (
+        ("stopping.rule", "rule", rules.own_rule),
+        ("allocation.policy", "policy", rules.policy),
+    ):
+        if difference := mismatch(thing, terms[field]):
+            return f"{key} has changed. It was {difference}"
+    return None
+
+
+def _model_difference(rules: Rules, terms: Terms) -> str | None:
+    ours, theirs, checked = prior_of(rules.design), terms["prior"], set()
+    for arm, model, place in zip(rules.design.arms, rules.arms.models, terms["arms"], strict=True):
+        if (model, place) not in checked and (difference := model_difference(model, terms["models"][place])):
+            then = theirs["parameters"] if ours and theirs and ours["family"] == theirs["family"] else {}
+            now = ours["parameters"] if ours else {}
+            keys = (
+                f"model.{key} was {x!r}, not {now[key]!r}, so "
+                for key, x in then.items()
+                if now.get(key, x) != x
+            )
+            return f"{next(keys, '')}the model of {arm!r} differs in its {difference}"
+        checked.add((model, place))
+    return None
+
+
+def _binding(design: Design) -> dict[str, Any]:
+    """Every setting that binds, defaults included, by its dotted key."""
+    keys = _flat({key: value for key, value in design if key not in _NOT_BINDING})
+    keys["model.time"] = design.model.time
+    if design.stopping.predictive:  # Predictions censor what they impute at the first scenario's follow-up.
+        keys["stopping.predictive.follow_up"] = next((s.follow_up for s in design.scenarios.values()), None)
+    return keys
+
+
+def _flat(section: Any, prefix: str = "") -> dict[str, Any]:
+    keys: dict[str, Any] = {}
+    for key, value in dict(section).items():
+        if isinstance(value, Section):
+            keys |= _flat(value, f"{prefix}{key}.")
+        elif prefix + key not in _CODE:
+            keys[prefix + key] = described(value)
+    return keys
