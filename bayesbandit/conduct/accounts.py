@@ -65,12 +65,8 @@ def patients(progress: Progress, header: dict[str, Any]) -> pd.DataFrame:
             column["probability"]: ledger.chance[0, :count],
             **covariates,
             column["outcome"]: outcomes.map(data.spelling),
-            **(
-                {event: outcomes.notna() & ~ledger.censored[0]}
-                if (event := getattr(data, "event", None))
-                else {}
-            ),
-            **({} if event and not data.censored else {column["censored"]: ledger.censored[0]}),
+            **({data.event: (~ledger.censored[0] + 0.0 * outcomes).astype("Int64")} if data.event else {}),
+            column["censored"]: ledger.censored[0],
             **({column["at_risk"]: ~progress.resolved} if progress.pace.timed else {}),
             column["lost"]: progress.lost[:count],
             exports.SEQUENCE: range(1, count + 1),

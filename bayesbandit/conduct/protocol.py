@@ -49,14 +49,14 @@ def pace_of(rules: Rules) -> Pace:
     return pace
 
 
-def header_of(rules: Rules, seed: Any) -> dict[str, Any]:
+def header_of(design: Design, rules: Rules, seed: Any) -> dict[str, Any]:
     return {
-        "name": rules.design.name,
+        "name": design.name,
         "release": metadata.version("bayesbandit"),
         "versions": json.loads(versions()),
         "seed": str(secrets.randbits(128) if seed is None else whole_number("seed", seed)),
         "pace": vars(pace_of(rules)),
-    } | terms_of(rules)
+    } | terms_of(design, rules)
 
 
 def former_prior(old: dict[str, Any], design: Design) -> dict[str, Any] | None:

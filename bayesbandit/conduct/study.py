@@ -61,11 +61,11 @@ class Study:
         self._rules = careful_rules(self.design)
         if older:
             self._migrate(migrated(self._header, prior, self._rules))
-        self._refuse(adopt(self._rules, self._header))
+        self._refuse(adopt(self.design, self._rules, self._header))
         self._code = code_of(self._rules)
 
     def _migrate(self, header: dict[str, Any]) -> None:
-        self._refuse(adopt(self._rules, header))
+        self._refuse(adopt(self.design, self._rules, header))
         if callable(self.design.stopping.rule):  # Its looks tell more of it than its description did.
             checks = audit(self._fresh(), self._store.records(1))
             for row in checks[~checks["confirmed"] & (checks["kind"] == "look")].itertuples():
@@ -96,7 +96,7 @@ class Study:
         """Bind a new store to a design. Leave out `seed`: whoever knows it can foresee assignments."""
         rules = careful_rules(design := _read_afresh(design, check=True))
         rules.allocator.prepare()
-        header, file = header_of(rules, seed), Store(store)
+        header, file = header_of(design, rules, seed), Store(store)
         with file.transaction():
             if file.count:
                 raise StoreError(f"{Path(store)} already holds a study. Name a new file.")
@@ -174,13 +174,18 @@ class Study:
             ):
                 simulated += np.ravel(levels(scenario.covariates[name])).tolist()  # type: ignore[arg-type]
             if name in self._rules.features or simulated:
-                values[name] = cell.numbers().item()
+                values[name] = cell.numbers(binary=self._may_be_binary(name)).item()
                 strays = np.array([bool(simulated) and values[name] not in simulated])
                 cell.refuse(strays, f"is not among the design's strata, {sorted(set(simulated))}")
             else:
                 cell.refuse(cell.blank, "has no value")
                 values[name] = cell.text[0].as_py()
         return values
+
+    def _may_be_binary(self, name: str) -> bool:
+        """Words for yes and no serve a covariate only if no scenario shows it to have other values."""
+        known = [levels(s.covariates[name]) for s in self.design.scenarios.values() if name in s.covariates]
+        return all(own is not None and set(own) <= {0, 1} for own in known)
 
     def _cell(self, name: str, value: Any) -> Column:
         return typed(name, value, self.design.data.decimal)
@@ -247,8 +252,9 @@ class Study:
         return True
 
     def _outcome(self, outcome: Any) -> float:
-        cell, values = self._cell("the outcome", outcome), self.design.data.numbers
-        value = cell.outcomes(None if isinstance(outcome, numbers.Real | np.bool_) else values).item()
+        cell = self._cell("the outcome", outcome)
+        values = None if isinstance(outcome, numbers.Real | np.bool_) else self.design.data.numbers
+        value = cell.outcomes(values, self._rules.kind == "binary").item()
         if math.isnan(value):
             raise ValueError(f"{brief(outcome)} is no outcome. A patient is pending until one is recorded.")
         return value

@@ -290,9 +290,9 @@ class LiveBandit(Readings):
 
         Given a DataFrame or the path of a data file alone, learn from its columns arm and reward (or
         outcome), leaving out rows whose reward is blank. An id that an earlier table gave is refused.
-        `columns` gives other names for arm, reward, id and censored; `values` maps what the reward's cells
-        say to numbers; `context` lists the features' columns; and `decimal`, `dates` and `sheet` settle what
-        a file leaves ambiguous.
+        `columns` gives other names for arm, reward, id, event and censored; `ignore` lists columns that only
+        look like those; `values` maps what the reward's cells say to numbers; `context` lists the features'
+        columns; and `decimal`, `dates` and `sheet` settle what a file leaves ambiguous.
 
         A structured action is given with one outcome, as `observe` takes it, or many in a DataFrame with
         the columns of `history()`. There, `columns` may list several for an action, as for a duel's items.
@@ -313,12 +313,13 @@ class LiveBandit(Readings):
                 self._learn(inputs.pulls(arms, arm, rewards, context, censored), reading.get("cost"))
             elif not alone:
                 self._learn(inputs.one_action(arms, arm, rewards, context, censored, reading))
-            elif values or reading:
-                raise ValueError(
-                    f"A table of {type(arms).__name__} takes no {next(iter(reading), 'values')}=."
-                )
+            elif values or reading.keys() - {"ignore"}:
+                extra = min(reading.keys() - {"ignore"}, default="values")
+                raise ValueError(f"A table of {type(arms).__name__} takes no {extra}=.")
             else:
-                self._learn(inputs.table_of_actions(arms, arm, context, columns))
+                feedback, ids = inputs.table_of_actions(arms, arm, context, columns, reading.get("ignore"))
+                self._journal.check_new(ids)
+                self._learn(feedback, None, ids)
 
     def _learn_table(self, source: Any, context: Any, columns: Any, values: Any, options: Any) -> None:
         arms = self._agent.arms

@@ -63,8 +63,8 @@ def one_action(arms: Actions, label: Any, reward: Any, context: Any, censored: A
 
 def table_of_actions(
     arms: Actions, table: Any, context: Any, columns: Any, ignore: Any = None
-) -> Feedback | None:
-    """Structured actions from a DataFrame laid out as a history is; None if no row has an outcome."""
+) -> tuple[Feedback | None, list[str]]:
+    """Structured actions from a DataFrame laid out as a history is, if any has an outcome, and their ids."""
     if not isinstance(table, pd.DataFrame):
         raise ValueError(
             f"{type(arms).__name__} learns from an action with its outcome, or from a DataFrame of them "
@@ -88,10 +88,10 @@ def table_of_actions(
     taken = [own for name in names.values() for own in (name if isinstance(name, list) else [name])]
     taken += [ignore] if isinstance(ignore, str) else list(ignore or ())
     read = read_table(table, list(filter(None, id_column.values())), ignore=taken)
-    checked_ids(read, id_column)
+    ids = checked_ids(read, id_column)
     refuse_counts(read, np.ones(len(read), dtype=bool))
-    parts = []
-    for index, *values in zip(table.index, *cells.values(), strict=True):
+    parts, learned = [], []
+    for place, (index, *values) in enumerate(zip(table.index, *cells.values(), strict=True)):
         row = {
             role: x
             for role, x in zip(cells, values, strict=True)
@@ -102,9 +102,11 @@ def table_of_actions(
             label = None if pd.isna(label) is True else label
             try:
                 parts.append(one_action(arms, label, reward, situation, False, row))
+                learned.append(place)
             except ValueError as error:
                 raise ValueError(f"Row {index!r}: {error}") from None
-    return Feedback.joined(parts) if parts else None
+    given = [] if ids is None else read_table(table.iloc[learned], [ids.name])[ids.name].text.to_pylist()
+    return Feedback.joined(parts) if parts else None, given
 
 
 def _labels(arms: Actions, role: str) -> list[Any]:

@@ -91,7 +91,7 @@ def read_export(design: Design, source: Any) -> Export | None:
             "to analyse the patients alone."
         ) from None
     rules = careful_rules(design := with_prior(design, prior))
-    if adopt(rules, terms):
+    if adopt(design, rules, terms):
         return None
     in_order = rules.under(data=data.given() | {"enrolled": SEQUENCE})
     records = read_records(in_order, source)

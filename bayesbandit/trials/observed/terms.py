@@ -21,11 +21,11 @@ _NOT_BINDING = ("name", "model", "scenarios", "data", "inference")
 _CODE = ("stopping.rule", "allocation.policy", "allocation.options")
 
 
-def terms_of(rules: Rules) -> Terms:
+def terms_of(design: Design, rules: Rules) -> Terms:
     places = {model: place for place, model in enumerate(rules.arms.groups())}
     return {
-        "design": _binding(rules.design),
-        "prior": prior_of(rules.design),
+        "design": _binding(design),
+        "prior": prior_of(design),
         **code_of(rules),
         "arms": [places[model] for model in rules.arms.models],
         "models": [model_fingerprint(model) for model in places],
@@ -55,12 +55,12 @@ def with_prior(design: Design, prior: dict[str, Any] | None) -> Design:
     return design.replace(model=table | prior["parameters"] | stated)
 
 
-def adopt(rules: Rules, terms: Terms) -> str | None:
+def adopt(design: Design, rules: Rules, terms: Terms) -> str | None:
     """Give the policy the defaults that it began with, and say where `rules` still depart from `terms`.
 
     A key that the terms lack is from a later release, and must not be set.
     """
-    design, ours, theirs = rules.design, _binding(rules.design), terms["design"]
+    ours, theirs = _binding(design), terms["design"]
     for key in (key for key in ours | theirs if key not in _CODE):
         table, _, inner = key.partition(".")
         new = key not in theirs and inner.partition(".")[0] not in design.given().get(table, {})
