@@ -8,6 +8,7 @@ from typing import Any
 
 from bayesbandit.checks import whole_number
 from bayesbandit.policies.registry import POLICIES
+from bayesbandit.running.model_fingerprints import stock_call
 from bayesbandit.running.results import versions
 from bayesbandit.store import migrations
 from bayesbandit.trials.decisions.rules import Rules
@@ -60,8 +61,16 @@ def header_of(design: Design, rules: Rules, seed: Any) -> dict[str, Any]:
 
 
 def former_prior(old: dict[str, Any], design: Design) -> dict[str, Any] | None:
-    """As `prior_of`, for a trial of release 0.1.0, whose first record is `old`."""
-    return prior_of(design)
+    """As `prior_of`, for a trial of release 0.1.0, whose first record has only its models' fingerprints."""
+    if (family := design.model.family) is None:
+        return None
+    calls = [call[1] for model in old["models"] if (call := stock_call(model, family))]
+    stated = {key: x for key, x in design.model.parameters.items() if key not in (design.model.scaled or ())}
+    if len(calls) < len(old["models"]):  # Its defaults have not changed, or it is another family.
+        return prior_of(design)
+    if len({call.get("noise_sd") for call in calls}) > 1:
+        calls[0]["noise_sd"] = [calls[place]["noise_sd"] for place in old["arms"]]
+    return prior_of(design.replace(model={"family": family, "time": design.model.time} | calls[0] | stated))
 
 
 def migrated(old: dict[str, Any], prior: dict[str, Any] | None, rules: Rules) -> dict[str, Any]:

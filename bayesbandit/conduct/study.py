@@ -26,8 +26,8 @@ from bayesbandit.running.tabular import check_learnable
 from bayesbandit.store import Store, StoreError, migrations
 from bayesbandit.tables import Column, folded
 from bayesbandit.tables.columns import typed
-from bayesbandit.trials.decisions import sources
 from bayesbandit.trials.decisions.ledger import progress_of
+from bayesbandit.trials.decisions.sources import forget_files
 from bayesbandit.trials.designs.design import Design, load
 from bayesbandit.trials.designs.scenarios import levels
 from bayesbandit.trials.observed.looks import careful_rules
@@ -313,8 +313,8 @@ class Study:
 
 def _read_afresh(design: Design | str | os.PathLike[str], check: bool) -> Design:
     """What its Python files import or read may have changed, and a run may have changed their globals."""
-    sources._run.cache_clear()
-    return design if isinstance(design, Design) else load(design)
+    forget_files()
+    return design if isinstance(design, Design) else load(design, check=check)
 
 
 def _patient(given: Any) -> str:

@@ -16,7 +16,7 @@ from bayesbandit.live import secret
 from bayesbandit.policies import Agent, Policy
 from bayesbandit.policies.registry import POLICIES, usual_policy
 from bayesbandit.policies.structured import agent_for
-from bayesbandit.running.model_fingerprints import model_difference, model_fingerprint
+from bayesbandit.running.model_fingerprints import model_difference, model_fingerprint, stock_call
 from bayesbandit.running.results import versions
 from bayesbandit.store import Store, StoreError, migrations
 from bayesbandit.store.descriptions import described, mismatch, rebuilt, settled, spelled
@@ -195,6 +195,12 @@ class Roster:
         if str(name) in self._passed:
             name, model = self._passed[str(name)]
             if self._strict and (difference := self._difference(model, fingerprint, place)):
+                if call := stock_call(fingerprint):
+                    arguments = ", ".join(f"{key}={value!r}" for key, value in call[1].items())
+                    raise self._refusal(
+                        f"the model bb.arms.{call[0]}({arguments}) for arm {name!r}, and this one differs "
+                        f"in its {difference}"
+                    )
                 text = "; ".join(" ".join(line.split()) for line in fingerprint["text"].splitlines())
                 raise self._refusal(
                     f"another model for arm {name!r} ({text}), which differs in its {difference}"

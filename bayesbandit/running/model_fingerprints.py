@@ -1,13 +1,17 @@
 """Telling whether a model is the one that a study began with, in any process and release."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 
-from bayesbandit.arms.model import PENDING, RewardModel, Values
+from bayesbandit.arms import stock
+from bayesbandit.arms.first_priors import stock_calls
+from bayesbandit.arms.model import PENDING, RewardModel, Values, read_model
 from bayesbandit.arms.space import space_of
+from bayesbandit.arms.standardising import standardising_of
 from bayesbandit.checks import Floats
 from bayesbandit.store.values import pack_array, unpack_array
 
@@ -52,8 +56,9 @@ def _fingerprint(model: RewardModel) -> dict[str, Any]:
 
 def model_difference(model: RewardModel, fingerprint: Mapping[str, Any]) -> str | None:
     """The first thing in which a model differs from a fingerprint, if any."""
+    outline = {"standardising": False} | fingerprint["outline"]
     for name, part in _outline(model).items():
-        if fingerprint["outline"].get(name, part) != part:
+        if outline.get(name, part) != part:
             return name
     values = {name: unpack_array(value) for name, value in fingerprint["parameters"].items()}
     context = None if fingerprint["context"] is None else unpack_array(fingerprint["context"])
@@ -68,12 +73,26 @@ def model_difference(model: RewardModel, fingerprint: Mapping[str, Any]) -> str 
     return None
 
 
+def stock_call(
+    fingerprint: Mapping[str, Any], family: str | None = None
+) -> tuple[str, dict[str, Any]] | None:
+    """The function of `bb.arms`, with its arguments, that gives a stored model whose prior is proper."""
+    with suppress(ValueError, LookupError), np.errstate(all="ignore"):  # It is a model of the user's own.
+        for name, arguments in stock_calls(fingerprint):
+            if family in (None, name):
+                model = read_model(getattr(stock, name)(**arguments))
+                if not model_difference(model, fingerprint):
+                    return name, arguments
+    return None
+
+
 def _outline(model: RewardModel) -> dict[str, Any]:
     example, dims = model.context_example, model.dims.get(model.source.name_for("context"), ())
     return {
         "parameters": {p.name: [list(p.shape), p.reshaped] for p in model.parameters},
         "own data": sorted(variable.name for variable in model.evidence),
         "kind of reward": "whole" if model.discrete else "real",
+        "standardising": standardising_of(model) is not None,
         "delay": model.delay is not None,
         "arms": model.arm_names and list(map(str, model.arm_names)),
         "context": None if example is None else list(example.shape),

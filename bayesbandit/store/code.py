@@ -26,6 +26,8 @@ type Operation = tuple[str, Any]
 _IDLE = {"RESUME", "NOP", "EXTENDED_ARG", "PUSH_NULL", "TO_BOOL", "NOT_TAKEN", "COPY_FREE_VARS", "MAKE_CELL"}
 _IDLE |= {"END_FOR", "POP_ITER", "GET_ITER"}
 _JUMPS = {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"}
+# Python 3.14 tests whether `any`, `all` or `tuple` is the built-in one, and if so skips the plain call.
+_SHORTCUT = ["COPY", "LOAD_COMMON_CONSTANT", "IS_OP"]
 _ENDS = {"RETURN_VALUE", "RAISE_VARARGS", "RERAISE"}
 _OPPOSITES = {"POP_JUMP_IF_TRUE": "POP_JUMP_IF_FALSE", "POP_JUMP_IF_NOT_NONE": "POP_JUMP_IF_NONE"}
 # Releases differ in whether a handler covers these, which can hardly fail.
@@ -76,6 +78,9 @@ def _instructions(code: CodeType) -> list[_Instruction]:
             value = step.arg
         elif name == "POP_TOP" and found and found[-1].name == "END_FOR" and found[-1].effect == -1:
             name = "POP_ITER"
+        elif name == "POP_JUMP_IF_FALSE" and [x.name for x in found[-3:]] == _SHORTCUT:
+            del found[-3:]
+            name = "JUMP_FORWARD"
         effect = dis.stack_effect(step.opcode, step.arg, jump=False)
         found.append(_Instruction(name, value, step.offset, effect, step.opcode in dis.hasjrel))
         if name == "BUILD_CONST_KEY_MAP":

@@ -11,7 +11,7 @@ down neither a trial's prior nor the settings of a policy that a design named.
 import dis
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import Any
@@ -24,9 +24,22 @@ type Header = dict[str, Any]
 type Kinds = Mapping[str, type]
 
 KIND = "migration"
-FORMER_DEFAULTS: dict[str, dict[str, Any]] = {}
-"""For each stock policy, what makes it act as it did in 0.1.0 where a setting was left out. An entry may be
-a function of the other settings."""
+FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
+    **{name: {"adaptive": False} for name in ("Gittins", "PARDI")},
+    **{name: {"flat_first": False} for name in ("Greedy", "Softmax")},
+    **{name: {"noise_sd": 1.0} for name in ("LinUCB", "LinRel")},
+    **{name: {"ridge": 1.0} for name in ("GOBLin", "CLUB", "COFIBA", "UserLinUCB")},
+    "GLMUCB": {"form": "li"},
+    "UCBogram": {"least_pulls": 0.0},
+    "BanditForest": {"depth": 4, "epsilon": 0.3},
+    "EpochGreedy": {"learner": "tree"},
+    "OracleBased": {"learner": "tree", "floor": 0.1},
+    "FDSWThompson": {"discount": 0.99, "window": 50},
+    "WLSThompson": {"half_life": 300.0},
+    "HOO": {"floor": 0.0},
+    "QLearning": {"discount": 0.95, "survey": 2000},
+}
+"""For each stock policy, what makes it act as it did in 0.1.0 where a setting was left out."""
 
 
 def header(store: Store, kind: str) -> Header:
@@ -106,7 +119,7 @@ def _upgraded(old: Any, thing: Any, kinds: Kinds) -> Any:
         }
         usual = defaults_of(kinds[old["class"]])
         for name, former in FORMER_DEFAULTS.get(old["class"], {}).items():
-            usual[name] = former(settings) if isinstance(former, Callable) else former  # type: ignore[arg-type]
+            usual[name] = former
             settings[name] = usual[name] if settings.get(name) is None else settings[name]
         defaults = [name for name, default in usual.items() if settings.get(name, default) == default]
         return old | {"settings": settings, "defaults": defaults}

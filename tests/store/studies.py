@@ -33,6 +33,16 @@ class Leaning(bb.policies.Policy):
         return bb.policies.Weights(1 + self.weight(agent.tally.total))
 
 
+_AGE = {"covariates": {"age": {"normal": [0, 1]}}}
+_FAMILIES = {
+    "normal": ({}, {"means": [50, 50, 55], "sds": [4, 4, 9]}, lambda i, arm: 45 + 7 * i % 11),
+    "gamma_poisson": ({}, {"means": [7, 7, 7]}, lambda i, arm: 3 + 7 * i % 9),
+    "gamma_exponential": ({"alpha": 3}, {"means": [30, 30, 30]}, lambda i, arm: 5 + 17 * i % 50),
+    "linear": ({"features": ["age"]}, {"means": [9, 9, 9], "sds": 3} | _AGE, lambda i, arm: 5 + 7 * i % 9),
+    "logistic": ({"features": ["age"]}, {"means": [0.4, 0.4, 0.4]} | _AGE, lambda i, arm: int(i % 3 == 0)),
+}
+
+
 def designs(folder):
     """Each with the outcome of a patient, by number and arm."""
     (folder / "rule.py").write_text(RULE_FILE)
@@ -51,6 +61,15 @@ def designs(folder):
             lambda i, arm: int(arm == "A" or (arm == "C" and i % 2 == 0)),
         ),
         "scaled": (bb.trials.Design(**usual, **scaled, allocation=adaptive), lambda i, arm: 130 + 7 * i % 23),
+        **{
+            name: (
+                bb.trials.Design(
+                    **usual, model={"family": name} | keys, allocation=adaptive, scenarios={"s": truth}
+                ),
+                outcome,
+            )
+            for name, (keys, truth, outcome) in _FAMILIES.items()
+        },
         "predictive": (
             bb.trials.Design(**usual, model=coins, allocation=adaptive, stopping=predictive),
             lambda i, arm: int(arm == "A" or i % 3 == 0),
@@ -61,7 +80,7 @@ def designs(folder):
 def run_trial(study, outcome, start, stop):
     arms = []
     for patient in range(start, stop):
-        arms.append(study.enrol(patient).arm)
+        arms.append(study.enrol(patient, dict.fromkeys(study._rules.features, patient % 5 / 2 - 1)).arm)
         study.record(patient, outcome(patient, arms[-1]))
         if study.status()["next"].endswith("is due."):
             study.look()

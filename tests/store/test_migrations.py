@@ -1,6 +1,7 @@
 """What release 0.1.0 stored opens, goes on as that release went on, and is bound as a new store is."""
 
 import json
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -15,7 +16,7 @@ from tests.store import studies
 
 RELEASED = Path(__file__).with_name("released")
 NEXT = json.loads((RELEASED / "next.json").read_text())
-TRIALS = ["file", "function", "scaled", "predictive"]
+TRIALS = ["file", "function", "scaled", "predictive", *studies._FAMILIES]
 
 
 def released(name, folder):
@@ -39,7 +40,7 @@ def test_a_trial_gives_the_same_next_assignments_and_passes_its_audit(name, tmp_
     assert migration_count(path) == 1
 
 
-@pytest.mark.parametrize("name", [name for name in NEXT if name not in TRIALS])
+@pytest.mark.parametrize("name", [name for name in NEXT if name not in TRIALS and "stock" not in name])
 def test_a_bandit_gives_the_same_next_decisions(name, tmp_path):
     (arms, arguments), path = studies.bandits()[name], released(name, tmp_path)
     own = {"policy": arguments["policy"]} if name in ("own", "learner") else {}
@@ -47,6 +48,23 @@ def test_a_bandit_gives_the_same_next_decisions(name, tmp_path):
     assert first + studies.run_bandit(bb.Bandit(arms, store=path, **arguments), 33, 63) == NEXT[name]
     again = bb.Bandit(arms, replay=path, store=tmp_path / "again", **own)
     assert "".join(again.history().arm[3:]) == NEXT[name]
+
+
+@pytest.mark.parametrize("family", ["normal_gamma", "linear"])
+def test_a_bandit_opens_once_its_old_prior_is_stated_as_the_refusal_prints_it(family, tmp_path):
+    path, arguments = released(f"stock_{family}", tmp_path), [2] * (family == "linear")
+    with pytest.raises(StoreError) as refusal:
+        bb.Bandit(dict.fromkeys("ab", getattr(bb.arms, family)(*arguments)), store=path)
+    model = eval(re.search(r"bb\.arms\.\w+\(.*?\)", str(refusal.value)).group())
+    bandit = bb.Bandit(dict.fromkeys("ab", model), store=path)
+    assert studies.run_bandit(bandit, 3, 33) == NEXT[f"stock_{family}"]
+
+
+def test_an_old_prior_stands_whatever_the_scenarios_now_say(tmp_path):
+    (design, outcome), path = studies.designs(tmp_path)["scaled"], released("scaled", tmp_path)
+    study = Study(design.replace(scenarios={"far": {"means": [0, 0, 900], "sds": 1}}), path)
+    assert study.design.model.parameters == {"mu": 140, "kappa": 0.01, "alpha": 1, "beta": 100}
+    assert "".join(studies.run_trial(study, outcome, 7, 24)) == NEXT["scaled"]
 
 
 def test_every_default_that_has_changed_has_its_former_value():

@@ -40,9 +40,8 @@ def prior_of(design: Design) -> dict[str, Any] | None:
     """The stock family, all its parameters, and which of those were scaled for the user."""
     if design.model.family is None:
         return None
-    parameters = family_parameters(design)
-    parameters |= {"intercept": True} if "intercept" in parameters.keys() - design.model.parameters else {}
-    return {"family": design.model.family, "parameters": described(parameters), "scaled": design.model.scaled}
+    parameters = described(family_parameters(design))
+    return {"family": design.model.family, "parameters": parameters, "scaled": design.model.scaled}
 
 
 def with_prior(design: Design, prior: dict[str, Any] | None) -> Design:
