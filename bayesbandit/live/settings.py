@@ -146,7 +146,7 @@ class Roster:
         first = Arms([name for name, _ in arms], [model for _, model in arms], given.arms.joint)
         if first.joint and first.names != given.arms.names:
             raise StoreError(f"{store.path} needs a joint model of {brief(first.names)}, in that order.")
-        if strict and older and migrations.worth_keeping(older["policy"], header["policy"]):
+        if strict and older and migrations.holds_code(header["policy"]):
             header = migrations.keep(store, "bandit", header | {"versions": json.loads(versions())})
             self._policy(header["policy"], policy)
         seed, keyed = int(header["seed"]), header.get("keyed", False)

@@ -69,11 +69,11 @@ def of_bandit(old: Header, policy: Any, kinds: Kinds) -> Header:
     return old | {"policy": _upgraded(old["policy"], policy, kinds)}
 
 
-def worth_keeping(old: Any, new: Any) -> bool:
-    """Whether the description of a policy has gained anything that could not be worked out again."""
-    if isinstance(old, dict) and isinstance(new, dict) and "settings" in old and "settings" in new:
-        return any(worth_keeping(old["settings"].get(name, ...), x) for name, x in new["settings"].items())
-    return bool(old != new)
+def holds_code(description: Any) -> bool:
+    """A fingerprint must be kept. All else that a bandit's migration adds can be worked out again."""
+    if isinstance(description, dict):
+        return "fingerprint" in description or holds_code(list(description.values()))
+    return isinstance(description, list) and any(map(holds_code, description))
 
 
 def of_trial(
@@ -118,9 +118,8 @@ def _upgraded(old: Any, thing: Any, kinds: Kinds) -> Any:
             name: _upgraded(x, getattr(thing, name, None), kinds) for name, x in old["settings"].items()
         }
         usual = defaults_of(kinds[old["class"]])
-        for name, former in FORMER_DEFAULTS.get(old["class"], {}).items():
-            usual[name] = former
-            settings[name] = usual[name] if settings.get(name) is None else settings[name]
+        former = {name: x for name, x in FORMER_DEFAULTS.get(old["class"], {}).items() if name in usual}
+        settings, usual = former | settings, usual | former
         defaults = [name for name, default in usual.items() if settings.get(name, default) == default]
         return old | {"settings": settings, "defaults": defaults}
     return described(thing) if thing is not None and _fits(old, thing) else old
