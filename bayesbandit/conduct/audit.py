@@ -184,7 +184,8 @@ def _look_fault(progress: Progress, findings: dict[str, Any], after: dict[str, A
         told = _Recorded(**vars(evidence), before=before, chances=recorded, shifts=rng if attempt else None)
         found = apply_look(replay, standing := before.copy(), number, told, rng)
         state = standing_record(standing)
-        faults.append(_first_fault(state, after) or _first_fault(found, findings))
+        expected = {"predicted": found["predicted"]} | found  # A wrong one explains any other fault.
+        faults.append(_first_fault(expected, findings) or _first_fault(state, after))
         if not faults[-1]:
             shares.append(state["shares"])
             low, high = np.min(shares, axis=0), np.max(shares, axis=0)
