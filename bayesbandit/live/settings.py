@@ -39,12 +39,13 @@ class Arguments:
     budget: Any
 
     def new_study(self, fresh_seed: int) -> "Settings":
-        arms, seed = self.priced(), fresh_seed if self.seed is None else self.seed
-        policy, keyed = (
-            usual_policy(arms) if self.policy is None else self.policy,
-            seed >= secret.LEAST_SECRET,
+        arms, better, seed = (
+            self.priced(),
+            self.better or "higher",
+            fresh_seed if self.seed is None else self.seed,
         )
-        return Settings(arms, policy, seed, self.better or "higher", self.horizon, keyed)
+        policy = usual_policy(arms, better) if self.policy is None else self.policy
+        return Settings(arms, policy, seed, better, self.horizon, keyed=seed >= secret.LEAST_SECRET)
 
     def priced(self, stored: dict[str, Any] | None = None) -> Arms:
         """The arms under their budget, if they have one: as given, or else as in the `stored` actions."""

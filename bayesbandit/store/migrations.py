@@ -117,9 +117,8 @@ def _upgraded(old: Any, thing: Any, kinds: Kinds) -> Any:
         settings = {
             name: _upgraded(x, getattr(thing, name, None), kinds) for name, x in old["settings"].items()
         }
-        usual = defaults_of(kinds[old["class"]])
-        former = {name: x for name, x in FORMER_DEFAULTS.get(old["class"], {}).items() if name in usual}
-        settings, usual = former | settings, usual | former
+        former = FORMER_DEFAULTS.get(old["class"], {})
+        settings, usual = former | settings, defaults_of(kinds[old["class"]]) | former
         defaults = [name for name, default in usual.items() if settings.get(name, default) == default]
         return old | {"settings": settings, "defaults": defaults}
     return described(thing) if thing is not None and _fits(old, thing) else old
