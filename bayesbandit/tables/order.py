@@ -21,7 +21,10 @@ def repeats_too_often(arms: Ints, probabilities: Floats) -> bool:
 
     In order of time, a bet on a repeat at the logged odds is at best fair under any logging policy. So by
     Ville's inequality, a gambler multiplies their wealth by `ODDS` with a chance of at most 1 / `ODDS`.
+    Real logs do repeat a little, as when a page is reloaded, so arms must also change half as often as due.
     """
+    if np.count_nonzero(np.diff(arms)) > (1 - probabilities).sum() / 2:
+        return False
     returns = (arms[1:] == arms[:-1]) / probabilities[1:]
     stakes = (0.03, 0.1, 0.3, 0.9)
     best = max(np.log1p(stake * (returns - 1)).cumsum().max(initial=0) for stake in stakes)

@@ -92,3 +92,10 @@ def test_rows_in_order_of_time_are_not_taken_for_sorted(seed, rows):
     log = learning_log(np.random.default_rng(seed), rows)
     assert not repeats_too_often(log.arm.to_numpy(), log.probability.to_numpy())
     assert not runs_one_way(log.reward.to_numpy(), log.arm.to_numpy())
+
+
+def test_a_real_log_that_repeats_a_little_is_read(reference):
+    """7% of these rows repeat the item before them, where independent choices would give 3%."""
+    log = pd.read_csv(reference / "data/obd_men_random.csv")
+    assert not repeats_too_often(log.item_id.to_numpy(), log.propensity_score.to_numpy())
+    assert repeats_too_often(np.sort(log.item_id), log.propensity_score.to_numpy())
