@@ -33,10 +33,11 @@ _SMOOTH = {
 _SHAPES = {"Shape", "Shape_i"}
 
 
-def _kind(node: Apply) -> str:
+def kind_of(node: Apply) -> str:
     op = getattr(node.op, "core_op", node.op)
     op = op.scalar_op if type(op).__name__ == "Elemwise" else op
     kind = type(op).__name__
+    kind = "Switch" if kind == "IfElse" else kind
     widening = kind == "Cast" and node.outputs[0].dtype == "float64"
     return "Add" if widening or (kind == "CumOp" and op.mode == "add") else kind
 
@@ -46,31 +47,44 @@ def _affected(graph: Sequence[Variable], inputs: Sequence[Variable]) -> list[tup
     changing, nodes = set(inputs), []
     for node in toposort(graph):
         flags = [variable in changing for variable in node.inputs]
-        if _kind(node) == "Second":
+        if kind_of(node) == "Second":
             flags[0] = False
-        if any(flags) and _kind(node) not in _SHAPES:
+        if any(flags) and kind_of(node) not in _SHAPES:
             changing.update(node.outputs)
             nodes.append((node, flags))
     return nodes
 
 
+def varying(graph: Sequence[Variable], inputs: Sequence[Variable]) -> set[Variable]:
+    """`inputs`, and the variables of `graph` whose values change with them."""
+    return {*inputs, *(output for node, _ in _affected(graph, inputs) for output in node.outputs)}
+
+
 def varies_with(graph: Sequence[Variable], inputs: Sequence[Variable]) -> bool:
-    changing = {*inputs, *(output for node, _ in _affected(graph, inputs) for output in node.outputs)}
-    return not changing.isdisjoint(graph)
+    return not varying(graph, inputs).isdisjoint(graph)
+
+
+def influences(graph: Sequence[Variable]) -> set[Variable]:
+    """`graph`, and the variables whose values, and not only whose shapes, it reads."""
+    found = set(graph)
+    for node in reversed(list(toposort(graph))):
+        if kind_of(node) not in _SHAPES and not found.isdisjoint(node.outputs):
+            found.update(node.inputs[kind_of(node) == "Second" :])
+    return found
 
 
 def is_smooth(graph: Sequence[Variable], inputs: Sequence[Variable]) -> bool:
     """No switch, clip or rounding, so that probes on both sides of 0 and of every size can identify it."""
     allowed = (_REARRANGING | _ADDING | _MULTIPLYING | _SMOOTH) - {"Switch"}
-    return all(_kind(node) in allowed for node, _ in _affected(inlined(graph), inputs))
+    return all(kind_of(node) in allowed for node, _ in _affected(inlined(graph), inputs))
 
 
 def is_analytic(graph: Sequence[Variable], inputs: Sequence[Variable]) -> bool:
     """Smooth even where an argument changes sign, as abs(x - 3) and sqrt((x - 3)**2) are not."""
 
     def may_bend(node: Apply) -> bool:
-        if _kind(node) != "Pow":
-            return _kind(node) in ("Abs", "Sign", "Sqrt")
+        if kind_of(node) != "Pow":
+            return kind_of(node) in ("Abs", "Sign", "Sqrt")
         power = get_underlying_scalar_constant_value(node.inputs[1], raise_not_constant=False)
         return isinstance(power, Variable) or power % 1 != 0
 
@@ -81,7 +95,7 @@ def affine_frontier(output: Variable, inputs: Sequence[Variable]) -> list[Variab
     """The last variables on the way to `output` that are affine in `inputs`: itself, if it is."""
     affine, frontier = set(inputs), {}
     for node, flags in _affected([output], inputs):
-        kind, changing = _kind(node), [v for v, flag in zip(node.inputs, flags, strict=True) if flag]
+        kind, changing = kind_of(node), [v for v, flag in zip(node.inputs, flags, strict=True) if flag]
         keeps = (
             (kind in _REARRANGING | _ADDING and not (kind == "Switch" and flags[0]))
             or (kind in _MULTIPLYING and len(changing) == 1)

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from bayesbandit.arms.admission import admit
 from bayesbandit.arms.contexts import Features
 from bayesbandit.arms.model import RewardModel, read_model
+from bayesbandit.arms.sizes import check_size
 from bayesbandit.checks import Floats, Ints, brief, suggestion
 
 MOST_ARMS = 100_000
@@ -24,7 +26,11 @@ class Arms:
         self._numbers = {name: number for number, name in enumerate(names)}
         if len({str(name) for name in names}) < len(names):
             raise ValueError(f"Arms need different names, not {brief(self.names)}.")
+        if len(names) > MOST_ARMS:
+            raise ValueError(f"There are {len(names):,} arms, above the limit of {MOST_ARMS:,}.")
         distinct = list(dict.fromkeys(models))
+        for model in distinct:
+            admit(model)
         contextual = any(model.context_example is not None for model in distinct)
         self.delayed = any(model.delay is not None for model in distinct)
         self.features = Features(distinct) if contextual else None
@@ -89,6 +95,7 @@ class Arms:
         if other.features and not self.features:
             raise ValueError("The new arm's model reads a context, but the bandit began without one.")
         both = Arms(self.names + other.names, self.models + other.models, joint=False)
+        check_size(both.groups())
         if self.features and both.features:
             both.features.names = both.features.names or self.features.names
         return both
@@ -128,6 +135,7 @@ def read_arms(arms: Any) -> Arms:
         try:
             if id(source) not in read:
                 read[id(source)] = read_model(source)
+                admit(read[id(source)])
             if read[id(source)].arm_names is not None:
                 raise ValueError(
                     "This is a joint model of several arms. Pass it alone, in place of the mapping."

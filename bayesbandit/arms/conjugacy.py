@@ -3,6 +3,7 @@
 The graph proposes a family. It stands only if the model's own log density equals the family's.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from bayesbandit.arms.structures import Conjugate, Mismatch
 from bayesbandit.checks import Floats, Ints
 
 PROBES = 24
+MOST_CATEGORIES_SQUARED = 4_000_000  # Times the arms of a joint model: what its probes grow with.
 
 
 def distribution(rv: Variable) -> tuple[str, list[Variable]]:
@@ -94,7 +96,9 @@ class Variates:
 
 def matching_columns(wanted: Floats, candidates: Floats, what: str) -> Ints:
     """For each column of `wanted`, the column of `candidates` that equals it."""
-    nearest = np.abs(wanted[0, :, None] - candidates[0]).argmin(axis=1)
+    order = np.argsort(candidates[0])
+    midpoints = (candidates[0, order[1:]] + candidates[0, order[:-1]]) / 2
+    nearest = order[np.searchsorted(midpoints, wanted[0])]
     if not np.allclose(wanted, candidates[:, nearest], rtol=1e-10, atol=0):
         raise Mismatch(f"{what} is a function of its prior's variable, and not that variable itself")
     return nearest
@@ -203,6 +207,13 @@ def categorical_family(model: RewardModel) -> Conjugate:
     if others or name != "dirichlet" or p.size != model.outputs * p.shape[-1]:
         raise Mismatch("its categories do not have one Dirichlet prior for each arm")
     shape = (model.outputs, p.shape[-1])
+    if shape[0] * shape[1] ** 2 > MOST_CATEGORIES_SQUARED:
+        raise ValueError(
+            f"The model has {shape[1]:,} categories, above the limit of "
+            f"{math.isqrt(MOST_CATEGORIES_SQUARED // shape[0]):,}"
+            + f" for {shape[0]:,} arms" * (shape[0] > 1)
+            + "."
+        )
     alpha = np.broadcast_to(fixed(model, graphs[0], f"the prior of `{p.name}`"), p.shape).reshape(shape)
     positive(alpha, f"The parameters of the prior of `{p.name}`")
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesbandit.arms.domain import domain_of
 from bayesbandit.arms.model import RewardModel
 from bayesbandit.arms.vectors import Vectors
 from bayesbandit.checks import Bools, Floats, brief, finite_array, refuse_where
@@ -23,6 +24,7 @@ class Features:
         self.shape: tuple[int, ...] = examples[0].shape
         self.size = examples[0].size
         self.whole = any(example.dtype.kind != "f" for example in examples)
+        self._fussy = [m for m in models if m.context_example is not None and not domain_of(m).free]
         named = [names for model in models if (names := _feature_names(model))]
         self.names: list[Any] | None = named[0] if named else None
         first = models[0]
@@ -45,7 +47,7 @@ class Features:
         if self.vectors is not None and context is not None:
             context = self.vectors.in_full(context)
         # The usual case, in few calls.
-        if type(context) is np.ndarray and context.dtype is _FLOAT and not self.whole:
+        if type(context) is np.ndarray and context.dtype is _FLOAT and not self._fussy:
             fits = context.shape == self.shape or context.shape[1:] == self.shape
             if fits and np.vdot(copy := context.copy(), copy) < LARGEST_FEATURE**2:
                 return copy.reshape(-1, self.size)
@@ -65,12 +67,15 @@ class Features:
             refuse_where(
                 np.abs(values) > LARGEST_FEATURE, "context", values, f"lie within ±{LARGEST_FEATURE:g}"
             )
-        if self.whole:
-            refuse_where(
-                values != np.rint(values), "context", values, "hold whole numbers, as its pm.Data does"
-            )
+        rows = self.checked(values.reshape(-1, self.size))
         self.names = self.names or labels  # Where the model names no features, the first labels seen do.
-        return values.reshape(-1, self.size)
+        return rows
+
+    def checked(self, contexts: Floats) -> Floats:
+        """Finite `contexts`, with features last, unless a model would cast one or index out of range."""
+        for model in self._fussy:
+            domain_of(model).check(contexts.reshape(-1, self.size))
+        return contexts
 
     def offered(self, rows: Floats) -> Bools:
         """Which arms may be chosen at each of these contexts, as (row, arm), where the set is `varying`."""
@@ -110,8 +115,7 @@ class Features:
 
 def _coordinate(model: RewardModel) -> list[Any] | None:
     """The labels of the context's last axis."""
-    dims = model.dims.get(model.source.name_for("context"), ())
-    return model.coords.get(dims[-1]) if dims else None
+    return model.coords.get(model.context_dims[-1]) if model.context_dims else None
 
 
 def _feature_names(model: RewardModel) -> list[Any] | None:

@@ -9,25 +9,7 @@ from pytensor.tensor.random.basic import GammaRV
 from bayesbandit.arms.analysis import varies_with
 from bayesbandit.arms.programs import constant_value, replaced
 
-NAMES = ("delay", "conversion_delay")
 _MOST_OUTCOMES = 32
-
-
-def declared_delay(source: pm.Model) -> Variable | None:
-    """The model's `delay`, or its `conversion_delay`: that of rewards above 0, when zeros never report."""
-    found = [source[full] for name in NAMES if (full := source.name_for(name)) in source.named_vars]
-    if len(found) > 1:
-        raise ValueError("A model declares `delay` or `conversion_delay`, not both.")
-    if not found:
-        return None
-    delay, reward = found[0], source[source.name_for("reward")]
-    is_the_reward = delay in source.deterministics and delay.owner.inputs == [reward]
-    if not (is_the_reward or (delay in source.free_RVs and delay.ndim <= reward.ndim)):
-        raise ValueError(
-            f"`{delay.name}` is the name of a reward's reporting time. Make it an unobserved random "
-            'variable, or pm.Deterministic("delay", reward) for a time to an event; or rename it.'
-        )
-    return delay
 
 
 class Delay:

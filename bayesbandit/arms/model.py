@@ -3,25 +3,23 @@
 import math
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.moments.means import mean as distribution_mean
-from pymc.distributions.transforms import _default_transform
 from pymc.exceptions import UndefinedMomentException
-from pytensor.compile import SharedVariable
-from pytensor.graph import Constant, Variable
-from pytensor.graph.traversal import toposort
+from pytensor.graph import Variable
 from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV
-from pytensor.tensor.random.type import RandomGeneratorType
 
-from bayesbandit.arms.analysis import varies_with
-from bayesbandit.arms.delay import Delay, declared_delay, log_survival
+from bayesbandit.arms.delay import Delay, log_survival
+from bayesbandit.arms.keys import structural_key, transform_key
 from bayesbandit.arms.lowering import plain_twin
+from bayesbandit.arms.precision import double_precision
 from bayesbandit.arms.programs import (
     Program,
     constant_value,
@@ -31,11 +29,15 @@ from bayesbandit.arms.programs import (
     random_program,
     replaced,
 )
+from bayesbandit.arms.roles import arm_names, check_separable, read_roles
+from bayesbandit.arms.snapshot import Snapshot, snapshot
+from bayesbandit.arms.tails import off_the_bound
 from bayesbandit.checks import Bools, Floats, Ints, brief, refuse_where
 
 # What an observation is: a reward; a bound below one; a wait with no report yet; or, from TIMED + y on,
 # the wait after which a reward of y was reported.
 SEEN, CENSORED, PENDING, TIMED = range(4)
+MOST_PARAMETERS = 1_000_000
 
 type Values = dict[str, Any]
 """Each parameter's values on its natural scale, with leading batch axes."""
@@ -60,17 +62,17 @@ class RewardModel:
     A model of one arm has one output; a joint model has one for each arm. A context is flat.
     """
 
-    def __init__(self, source: pm.Model) -> None:
-        reward, context, mean = _named_variables(source)
-        self.source = source
+    def __init__(self, own: Snapshot) -> None:
+        self._snapshot, self.text = own, own.text
+        source = self.source = own.model
+        roles = self.roles = read_roles(source)
+        reward, context, mean, delay = roles.reward, roles.context, roles.mean, roles.delay
         self.coords = {name: list(labels) for name, labels in source.coords.items() if labels is not None}
         self.dims = dict(source.named_vars_to_dims)
-        delay = declared_delay(source)
+        self.context_dims = () if context is None else self.dims.get(context.name, ())
         self.free = [rv for rv in source.free_RVs if rv is not reward and rv is not delay]
         self.evidence = [*source.observed_RVs, *source.potentials]
-        _check_dependencies(source, [reward, *([] if delay is None else [delay])], context, mean)
 
-        # pm.Data is copied now, so that a later pm.set_data cannot change a running study.
         self._frozen = frozen_data([*source.named_vars.values(), *source.rvs_to_values.values()])
         self.context_example = None if context is None else np.array(context.get_value())
         self.context = pt.vector("context")
@@ -78,6 +80,11 @@ class RewardModel:
         for rv in source.observed_RVs:
             self._stand_ins[rv] = self.frozen([source.rvs_to_values[rv]])[0]
         self.parameters = [self._parameter(rv) for rv in self.free]  # They read at most the context's shape.
+        self.size = sum(parameter.size for parameter in self.parameters)
+        if self.size > MOST_PARAMETERS:
+            raise ValueError(
+                f"The model has {self.size:,} parameters, above the limit of {MOST_PARAMETERS:,}."
+            )
         if context is not None and self.context_example is not None:
             flat = self.context = pt.vector("context", shape=(self.context_example.size,))
             shape = self.context_example.shape
@@ -88,19 +95,20 @@ class RewardModel:
 
         self.reward = self._with_stand_ins(reward)
         self.discrete = not reward.dtype.startswith("float")
-        self.arm_names = _arm_names(source, self._shape(reward))
+        self.arm_names = arm_names(source, roles, self._shape(reward))
         self.outputs = len(self.arm_names or [None])
         self.has_utility = mean is not None
-        self.reward_range = _declared_range(source)
+        self.reward_range = roles.reward_range
         self.mean_graph = self._mean_graph(mean)
         self.delay = None if delay is None else self._delay(delay, reward)
         wanted = [v for v in source.deterministics if v is not mean and not depends_on([v], [reward, delay])]
         self._deterministics = {variable.name: self._with_stand_ins(variable) for variable in wanted}
+        self._check_inputs()
         self._built: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return read_model, (self.source,)
+        return _restored, (self._snapshot,)
 
     def __deepcopy__(self, memo: Any) -> "RewardModel":
         return self
@@ -108,7 +116,7 @@ class RewardModel:
     def once[T](self, key: Hashable, build: Callable[[], T]) -> T:
         """What `build` gives, worked out once for this model."""
         if key not in self._built:
-            with self._lock:
+            with self._lock, double_precision():
                 if key not in self._built:
                     self._built[key] = build()
         return self._built[key]
@@ -127,14 +135,6 @@ class RewardModel:
             mend = f"Check it, or use another distribution than {self.family}.{ends}"
             refuse_where(impossible, what, rewards, "be possible under the model", mend)
 
-    @cached_property
-    def text(self) -> str:
-        """The model in words."""
-        try:
-            return self.source.str_repr()
-        except AttributeError:  # PyMC cannot print a potential that is a constant.
-            return "\n".join(rv.str_repr() for rv in self.source.basic_RVs)
-
     def frozen(self, graph: Sequence[Variable]) -> list[Variable]:
         return replaced(graph, self._frozen)
 
@@ -147,7 +147,7 @@ class RewardModel:
     def _parameter(self, rv: Variable) -> Parameter:
         shape, prior = self._shape(rv), self._with_stand_ins(rv)
         self._stand_ins[rv] = value = pt.tensor(rv.name, dtype=rv.dtype, shape=shape)
-        return Parameter(rv.name, shape, value, prior, not isinstance(_transform_key(self.source, rv), bool))
+        return Parameter(rv.name, shape, value, prior, not isinstance(transform_key(self.source, rv), bool))
 
     def _delay(self, delay: Variable, reward: Variable) -> Delay:
         outcome = pt.tensor(dtype=reward.dtype, shape=self._shape(reward))
@@ -155,13 +155,24 @@ class RewardModel:
         graph = replaced([delay], self._stand_ins | {reward: outcome})[0] if own else None
         return Delay(delay.name, self.reward, graph, outcome, self.inputs)
 
+    def _check_inputs(self) -> None:
+        """A density that takes data from a closure would follow a later pm.set_data."""
+        for rv in [self.reward, *(p.prior for p in self.parameters), *self.frozen(self.source.observed_RVs)]:
+            if isinstance(rv.owner.op, CustomDistRV | CustomSymbolicDistRV):
+                with suppress(NotImplementedError):
+                    for data in frozen_data([pm.logp(rv, rv.type(), warn_rvs=False)]):
+                        raise ValueError(
+                            f"The logp of a pm.CustomDist reads `{data.name}`, which is not among its "
+                            "arguments. Pass it as one."
+                        )
+
     def _mean_graph(self, mean: Variable | None) -> Variable:
         if mean is None and isinstance(self.reward.owner.op, CategoricalRV):
             (shares,) = self.reward.owner.op.dist_params(self.reward.owner)
             graph = (shares * pt.arange(shares.shape[-1])).sum(axis=-1)
         elif mean is None:
             try:
-                graph = distribution_mean(self.reward)
+                graph = distribution_mean(off_the_bound(self.reward))
             except (NotImplementedError, UndefinedMomentException):
                 raise ValueError(
                     f"PyMC knows no mean for this `reward` ({self.reward.owner.op.name}). Say what to "
@@ -221,7 +232,7 @@ class RewardModel:
             for name, graph in self._deterministics.items()
             if context is not None or not depends_on([graph], [self.context])
         }
-        results = self.run(tuple(known), lambda: list(known.values()), values, context) if known else []
+        results = self.run(("named", *known), lambda: list(known.values()), values, context) if known else []
         return dict(zip(known, results, strict=True))
 
     def density_graph(self, reward: Variable, kind: int) -> Variable:
@@ -239,7 +250,10 @@ class RewardModel:
                 (1 - 2 * value) * logit
             )
         value = pt.broadcast_to(value, (self.outputs,)) if self.reward.ndim else value
-        return (log_survival if kind == CENSORED else pm.logp)(self.reward, value)
+        density = (log_survival if kind == CENSORED else pm.logp)(self.reward, value)
+        if self.discrete and self.reward.dtype != "int64":  # 256 must not pass for 0.
+            return pt.switch(pt.eq(value, reward), density, -np.inf)
+        return density
 
     def log_likelihood(
         self, values: Values, rewards: Floats, context: Floats | None, output: int = 0, kind: int = SEEN
@@ -310,126 +324,24 @@ def read_model(source: Any) -> RewardModel:
     if not isinstance(source, pm.Model):
         hint = " Call it to get its model." if callable(source) else ""
         raise ValueError(f"An arm must be a pm.Model, not {brief(source)}.{hint}")
+    check_separable(source)
     source = plain_twin(source)
-    key = _structure(source)
+    # A submodel also takes names and labels from its parent, which its key would miss.
+    return _shared(structural_key(source) if source.isroot else None, lambda: snapshot(source))
+
+
+def _restored(own: Snapshot) -> RewardModel:
+    own.register_densities()
+    return _shared(structural_key(own.model), lambda: own)
+
+
+def _shared(key: Hashable | None, taken: Callable[[], Snapshot]) -> RewardModel:
     model = _MODELS.pop(key, None)
-    if model is None or (model.source is not source and _structure(model.source) != key):
-        model = RewardModel(source)
-    _MODELS[key] = model
+    if model is None:
+        with double_precision():
+            model = RewardModel(taken())
+    if key is not None:
+        _MODELS[key] = model
     if len(_MODELS) > _MOST_MODELS_KEPT:
         del _MODELS[next(iter(_MODELS))]
     return model
-
-
-def _structure(source: pm.Model) -> Hashable:
-    """Equal for two models only if every operation, constant, datum and name is."""
-    numbers: dict[Variable, Hashable] = {}
-
-    def label(variable: Variable) -> Hashable:
-        if variable.owner is not None:
-            return numbers[variable]
-        if isinstance(variable.type, RandomGeneratorType) or not isinstance(
-            variable, Constant | SharedVariable
-        ):
-            return variable.type
-        data = variable.data if isinstance(variable, Constant) else variable.get_value()
-        content = (data.shape, data.tobytes()) if isinstance(data, np.ndarray) else repr(data)
-        return variable.name, variable.type, content
-
-    roots = [*source.named_vars.values(), *(source.rvs_to_values[rv] for rv in source.observed_RVs)]
-    nodes: list[Hashable] = []
-    for node in toposort(roots):
-        numbers.update({output: (len(nodes), place) for place, output in enumerate(node.outputs)})
-        nodes.append((node.op, tuple(map(label, node.inputs))))
-    roles = (source.free_RVs, source.observed_RVs, source.potentials, source.deterministics)
-    return (
-        tuple(nodes),
-        tuple(map(label, roots)),
-        tuple(tuple(variable.name for variable in role) for role in roles),
-        tuple(_transform_key(source, rv) for rv in source.free_RVs),
-        tuple(source.coords.items()),
-        tuple((name, tuple(dims)) for name, dims in source.named_vars_to_dims.items()),
-    )
-
-
-def _transform_key(source: pm.Model, rv: Variable) -> Any:
-    """True for PyMC's default transform, False for none, and otherwise the transform itself."""
-    transform = source.rvs_to_transforms.get(rv)
-
-    def signature(candidate: Any) -> tuple[Any, ...]:
-        return type(candidate), getattr(getattr(candidate, "args_fn", None), "__code__", None)
-
-    if transform is None:
-        return False
-    return signature(transform) == signature(_default_transform(rv.owner.op, rv)) or transform
-
-
-def _named_variables(source: pm.Model) -> tuple[Variable, Variable | None, Variable | None]:
-    reward, context, mean = (
-        source.named_vars.get(source.name_for(name)) for name in ("reward", "context", "mean_reward")
-    )
-    if reward is None:
-        raise ValueError(
-            f"The model has no variable named `reward`; it has {list(source.named_vars)}. Name the "
-            'outcome of one pull so, as in pm.Bernoulli("reward", p).'
-        )
-    if reward in source.observed_RVs:
-        raise ValueError(
-            '`reward` is observed, but it must describe one future pull. Change pm.Normal("reward", ..., '
-            'observed=y) to pm.Normal("reward", ...), and pass real data with bandit.update(arm, y).'
-        )
-    if reward not in source.free_RVs:
-        raise ValueError(
-            "`reward` must be a random variable, not a Deterministic or data. To maximise a function of the "
-            'parameters, add pm.Deterministic("mean_reward", ...).'
-        )
-    if getattr(reward.owner.op, "ndim_supp", 0):
-        raise ValueError(
-            f"`reward` is multivariate ({reward.owner.op.name}), but a pull shows one number, of one arm. "
-            'Give it a distribution of one number, such as pm.Normal("reward", ..., dims="arm"), and put '
-            "any correlation in the prior."
-        )
-    if context is not None and not isinstance(context, SharedVariable):
-        raise ValueError('`context` must be data with the shape of one row: pm.Data("context", np.zeros(3)).')
-    return reward, context, mean
-
-
-def _declared_range(source: pm.Model) -> tuple[float, float] | None:
-    """Bounds that rewards are known to keep, though the distribution that stands for them has none."""
-    declared = source.named_vars.get(source.name_for("reward_range"))
-    if declared is None:
-        return None
-    ends = np.array(declared.get_value() if isinstance(declared, SharedVariable) else [], dtype=float)
-    if ends.shape != (2,) or not -np.inf < ends[0] < ends[1] < np.inf:
-        raise ValueError('`reward_range` must be data with low < high: pm.Data("reward_range", [low, high]).')
-    return float(ends[0]), float(ends[1])
-
-
-def _check_dependencies(
-    source: pm.Model, outcomes: list[Variable], context: Variable | None, mean: Variable | None
-) -> None:
-    for variable in [*source.basic_RVs, *source.potentials, *([] if mean is None else [mean])]:
-        for outcome in outcomes[1:] if variable in outcomes else outcomes:
-            if variable is not outcome and depends_on([variable], [outcome]):
-                raise ValueError(
-                    f"`{variable.name}` depends on `{outcome.name}`, but may depend on the parameters only."
-                )
-        if variable in outcomes or variable is mean or context is None:
-            continue
-        if varies_with([variable], [context]):
-            raise ValueError(
-                f"`{variable.name}` depends on `context`, which changes with every pull. Only `reward` and "
-                "Deterministics may."
-            )
-
-
-def _arm_names(source: pm.Model, shape: tuple[int, ...]) -> list[Any] | None:
-    names = source.coords.get("arm")
-    if shape == () or (shape == (1,) and names is None):
-        return None
-    if names is None or shape != (len(names),):
-        raise ValueError(
-            f"`reward` has shape {shape}, but a model describes one pull: one number or, in a joint model "
-            'with coords={"arm": [...]}, one for each arm, with dims="arm". A context is one row.'
-        )
-    return [name.item() if isinstance(name, np.generic) else name for name in names]

@@ -19,6 +19,7 @@ from pytensor.graph import Apply, Constant, Variable, rewrite_graph, vectorize_g
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomGeneratorType
+from scipy.sparse import issparse
 
 from bayesbandit.arms.steps import Step, numpy_step
 
@@ -135,10 +136,15 @@ def constant_value(variable: Variable) -> Any:
 def frozen_data(graph: Sequence[Variable]) -> dict[Variable, Variable]:
     """A constant for each piece of shared data in the graph, with its present value."""
     return {
-        shared: pt.constant(np.array(shared.get_value()), dtype=shared.dtype)
+        shared: _constant(shared)
         for shared in graph_inputs(graph)
         if isinstance(shared, SharedVariable) and not isinstance(shared.type, RandomGeneratorType)
     }
+
+
+def _constant(shared: SharedVariable) -> Variable:
+    value = shared.get_value()
+    return shared.type.make_constant(value) if issparse(value) else pt.constant(value, dtype=shared.dtype)
 
 
 def depends_on(outputs: Sequence[Variable], inputs: Sequence[Variable]) -> bool:
@@ -175,11 +181,16 @@ def replaced(outputs: Sequence[Variable], replacements: Mapping[Variable, Variab
 
 
 def _simplified(outputs: Sequence[Variable], marker: Variable) -> list[Variable]:
-    def refuse_by_density(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    def plain(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         if isinstance(node.op, CheckParameterValue):  # Impossible parameters have no density.
             value, holds = inputs[0], pt.all([pt.as_tensor(condition) for condition in inputs[1:]])
             usable = node.op.can_be_replaced_by_ninf
             return [pt.switch(holds, value, np.array(-np.inf, value.dtype)) if usable else value]
+        if type(node.op).__name__ == "IfElse":  # The rows of a batch may take different branches.
+            condition, count = inputs[0], len(node.outputs)
+            if all(isinstance(leaf, Constant) for leaf in graph_inputs([condition])):
+                return inputs[1 : 1 + count] if constant_value(condition) else inputs[1 + count :]
+            return [pt.switch(condition, *inputs[1 + i :: count]) for i in range(count)]
         return None
 
     def mark(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
@@ -189,7 +200,7 @@ def _simplified(outputs: Sequence[Variable], marker: Variable) -> list[Variable]
             ).outputs
         return None
 
-    graph = _rebuilt(inlined(outputs), refuse_by_density)
+    graph = _rebuilt(inlined(outputs), plain)
     # One turns a product of single numbers into a slow scatter; the other lets an index run past a slice.
     harmful = ["dot_diag_to_elemwise", "local_subtensor_merge_integer"]
     graph = rewrite_graph(graph, ("ShapeOpt", "canonicalize", "stabilize"), exclude=harmful)

@@ -22,6 +22,7 @@ from bayesbandit.kernels.linear import gathered
 from bayesbandit.kernels.links import LINKS
 
 MOST_COEFFICIENTS = 2000
+MOST_JOINT_COEFFICIENTS = 4_000_000  # Times the arms that share them.
 _STEP = 2.0**20  # A long step keeps a large offset from rounding the slopes.
 _LINKS_OF = {"bernoulli": ("logit", "probit"), "poisson": ("log",)}
 _MOST_SLOPES = 2**22
@@ -47,6 +48,11 @@ class _Whitened:
             )
         flat = [distribution(p.prior)[0] == "flat" for p in self.normals]
         self.flat = np.repeat(flat, [p.size for p in self.normals])
+        if self.size * model.outputs > MOST_JOINT_COEFFICIENTS:
+            raise ValueError(
+                f"The model has {model.outputs:,} arms and {self.size:,} coefficients, whose product is "
+                f"above the limit of {MOST_JOINT_COEFFICIENTS:,}."
+            )
         self.u = pt.vector("u", shape=(self.size,))
         self.inputs = [self.u, *(p.value for p in others), model.context]
         self.graphs: dict[Variable, Variable] = {}
@@ -223,7 +229,7 @@ def _features(
     picks = _picks(by_graph, probes) if width else None
     if picks is not None and shape[0] > 1:  # A matrix would grow with the square of the number of arms.
         return lambda contexts: gathered(picks, contexts), None, picks, probes
-    if shape[0] > 1 and width * shape[0] * shape[1] > _MOST_SLOPES:
+    if width * max(width, shape[0] * shape[1]) > _MOST_SLOPES:
         return checked, None, None, probes
     corners = by_graph(np.vstack([np.zeros(width), np.eye(width)])).reshape(1 + width, -1)
     origin, slopes = corners[0], corners[1:] - corners[0]

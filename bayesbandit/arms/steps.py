@@ -117,6 +117,8 @@ def _blockwise(node: Apply) -> Step:
         return partial(_matrix_product, batch)
     if kind == "SplineWrapper":
         return core.spline
+    if kind in ("SortOp", "ArgSortOp"):
+        return partial(np.sort if kind == "SortOp" else np.argsort, axis=batch + core.axis, kind=core.kind)
     if kind == "Join":
         return lambda *parts: np.concatenate(spread(*parts), axis=batch + core.axis)
     if kind == "MakeVector":
@@ -199,9 +201,9 @@ class _Looped:
     def __call__(self, *inputs: Any) -> Any:
         lead = np.broadcast_shapes(*(x.shape[: self.batch] for x in inputs))
         inputs = tuple(
-            x
-            if all(v.type.broadcastable[: self.batch])
-            else np.broadcast_to(x, lead + x.shape[self.batch :]).copy()
+            np.broadcast_to(
+                x, (*np.where(v.type.broadcastable[: self.batch], 1, lead), *x.shape[self.batch :])
+            ).copy()
             for x, v in zip(inputs, self.node.inputs, strict=True)
         )
         self.looped += int(np.prod(lead))

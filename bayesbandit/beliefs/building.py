@@ -5,6 +5,7 @@ import numpy as np
 from bayesbandit.arms import Arms
 from bayesbandit.arms.model import RewardModel
 from bayesbandit.arms.recognition import structure_of
+from bayesbandit.arms.sizes import check_size, closed_form_numbers
 from bayesbandit.arms.space import space_of
 from bayesbandit.arms.standardising import standardising_of
 from bayesbandit.arms.structures import Conjugate, General, Known, Regression, Structure
@@ -30,9 +31,10 @@ def build_belief(arms: Arms, replicates: int, rng: Random, censored: bool | Ints
     """
     expected = np.arange(len(arms) * censored) if isinstance(censored, bool) else censored
     families: dict[object, list[conjugate.Member]] = {}
-    parts, columns = [], []
-    for model, own in arms.groups().items():
-        form = _form(model, bool(np.isin(own, expected).any()))
+    parts, columns, groups = [], [], arms.groups()
+    forms = _forms(groups, [model for model, own in groups.items() if np.isin(own, expected).any()])
+    for model, own in groups.items():
+        form = forms[model]
         if isinstance(form, Conjugate) and form.utility is not None:
             families.setdefault(family_key(form), []).append((model, form, own))
         else:
@@ -73,27 +75,24 @@ def _censorable(model: RewardModel) -> bool:
 
 def block_limit(arms: Arms, pulls: int, censored: bool = False) -> int:
     """How many replicates of these arms, each with this many pulls, may be held at once."""
-    floats = 0
-    for model, own in arms.groups().items():
-        form, copies = _form(model, censored), len(own) // model.outputs
+    floats, groups = 0, arms.groups()
+    for model, form in _forms(groups, list(groups) if censored else []).items():
+        copies = len(groups[model]) // model.outputs
         if isinstance(form, General):
             floats += 12 * copies * SIMULATED_PARTICLES * (space_of(model).size + 2)
-        elif isinstance(form, Regression):
-            floats += copies * (form.size + 1) * (form.size + 3 * model.outputs)
-        floats += 16 * len(own)
+        floats += copies * closed_form_numbers(model, form)
         if isinstance(form, General) or (isinstance(form, Regression) and form.link != "identity"):
             floats += pulls * (6 + (arms.features.size if arms.features else 0))
     return max(_BLOCK_BYTES // (8 * floats), 1)
 
 
-def _form(model: RewardModel, censored: bool) -> Structure:
-    if censored:
+def _forms(groups: dict[RewardModel, Ints], censored: list[RewardModel]) -> dict[RewardModel, Structure]:
+    """The inference of each model, unless the arms together are too large."""
+    for model in censored:
         model.check_censoring()
-    return (
-        General("censored rewards have no closed form")
-        if censored and not _censorable(model)
-        else structure_of(model)
-    )
+    forced = {m: General("censored rewards have no closed form") for m in censored if not _censorable(m)}
+    check_size(groups, forced)
+    return {model: forced.get(model) or structure_of(model) for model in groups}
 
 
 def _model_belief(model: RewardModel, form: Structure, replicates: int, copies: int, rng: Random) -> Belief:

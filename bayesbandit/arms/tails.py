@@ -1,0 +1,55 @@
+"""Distributions that have a mean for some values of their parameters only."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.mixture import MixtureRV
+from pytensor.graph import Variable
+
+from bayesbandit.arms.programs import replaced
+
+# For each family, the places and names of the parameters that decide it, and what they must exceed.
+_FAMILIES = {
+    "pareto": ({0: "alpha"}, 1.0),
+    "invgamma": ({0: "alpha"}, 1.0),
+    "halfstudentt": ({0: "nu"}, 1.0),
+    "skewstudentt": ({0: "a", 1: "b"}, 0.5),
+    "t": ({0: "nu"}, 1.0),
+}
+
+
+@dataclass(frozen=True)
+class Tail:
+    name: str
+    index: Variable
+    bound: float
+    symmetric: bool  # The centre is then the mean, whatever the index.
+    stacked: bool  # Whether the last axis runs over a mixture's components.
+
+    @property
+    def least(self) -> Variable:
+        return self.index.min(axis=-1) if self.stacked and self.index.ndim else self.index
+
+
+def tails(rv: Variable, stacked: bool = False) -> Iterator[Tail]:
+    op = rv.owner.op
+    if isinstance(op, MixtureRV):
+        components = rv.owner.inputs[2:]
+        for component in components:
+            yield from tails(component, len(components) == 1)
+    elif (family := getattr(op, "name", None)) in _FAMILIES:
+        names, bound = _FAMILIES[family]
+        for place, name in names.items():
+            yield Tail(name, op.dist_params(rv.owner)[place], bound, family == "t", stacked)
+
+
+def off_the_bound(rv: Variable) -> Variable:
+    """`rv` with a mean even where 1 + a tiny number has rounded to 1."""
+    nudged = {
+        tail.index: pt.switch(pt.eq(tail.index, tail.bound), np.nextafter(tail.bound, 2), tail.index)
+        for tail in tails(rv)
+        if not tail.symmetric and tail.index.dtype == "float64"
+    }
+    return replaced([rv], nudged)[0] if nudged else rv
