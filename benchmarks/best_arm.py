@@ -10,7 +10,7 @@ from timing import cpu_seconds
 import bayesbandit as bb
 
 policies, env = bb.policies, bb.environments
-COIN, NORMAL = bb.arms.beta_bernoulli(), bb.arms.normal()
+COIN, NORMAL = bb.arms.beta_bernoulli(), bb.arms.normal(0, 1, 1)
 MEANS = [0.6, 0.45, 0.4, 0.3]
 
 
@@ -36,7 +36,7 @@ def ties():
         "2 coins, mean delay 20": (COIN, env.Bernoulli([0.5] * 2), {"delay": stats.geom(0.05)}),
         "10 coins": (COIN, env.Bernoulli([0.5] * 10), {}),
         "2 normals": (NORMAL, env.Normal([0, 0]), {}),
-        "2 of unknown variance": (bb.arms.normal_gamma(), env.Normal([0, 0], [1, 5]), {}),
+        "2 of unknown variance": (bb.arms.normal_gamma(0, 0.01, 1, 1), env.Normal([0, 0], [1, 5]), {}),
     }.items():
         shares = [
             searched(model, policies.TrackAndStop(0.2, stopping=rule), truth, 3000, 400, **options)[

@@ -15,7 +15,7 @@ MEANS = [[0.2, 0.5, 0.3], [0.3, 0.7, 0.35], [0.25, 0.9, 0.1]]
 
 
 def problems(steps):
-    coins, by_context = dict.fromkeys("abcd", COIN), dict.fromkeys("abc", bb.arms.linear(3, noise_sd=0.5))
+    coins, by_context = dict.fromkeys("abcd", COIN), dict.fromkeys("abc", bb.arms.linear(3, 1, noise_sd=0.5))
     truth = env.GLM(special.logit(MEANS), contexts=CONTEXTS)
     costs, budget = {"money": [1, 2, 3], "hours": [2, 1, 1]}, {"money": steps, "hours": 0.6 * steps}
     return {

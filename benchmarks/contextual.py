@@ -15,6 +15,9 @@ import bayesbandit as bb
 bayesianbandits, mabwiser = optional("bayesianbandits"), optional("mabwiser.mab")
 contextualbandits, river = optional("contextualbandits.online"), optional("river.bandit")
 
+# The priors that the peers' ridge regressions have.
+LINEAR, LOGISTIC = partial(bb.arms.linear, prior_sd=1, noise_sd=1), partial(bb.arms.logistic, prior_sd=1)
+
 
 # A player is built from (arms, features, seed), and is a function of a context and of each arm's reward.
 def ours(family, policy=None):
@@ -153,7 +156,7 @@ def batches():
         rng.integers(10, size=100_000),
         rng.integers(2, size=100_000) * 1.0,
     )
-    model = bb.arms.linear(20)
+    model = LINEAR(20)
 
     def fit(policy=None):
         bandit = bb.Bandit(dict.fromkeys(range(10), model), policy, seed=1)
@@ -191,7 +194,7 @@ def installed(**players):
 
 def main(parts):
     policies = bb.policies
-    thompson = {"Thompson": ours(bb.arms.linear)} | installed(
+    thompson = {"Thompson": ours(LINEAR)} | installed(
         bayesianbandits=(
             bayesianbandits,
             by_bayesianbandits(lambda: bayesianbandits.NormalRegressor(1.0, 1.0)),
@@ -199,32 +202,32 @@ def main(parts):
         contextualbandits=(contextualbandits, by_contextualbandits),
         MABWiser=(mabwiser, partial(by_mabwiser, independent=True)),
     )
-    linucb = {"LinUCB": ours(bb.arms.linear, policies.LinUCB())} | installed(
+    linucb = {"LinUCB": ours(LINEAR, policies.LinUCB())} | installed(
         river=(river, by_river),
         contextualbandits=(contextualbandits, partial(by_contextualbandits, rule="LinUCB")),
         MABWiser=(mabwiser, partial(by_mabwiser, make=partial(mabwiser_model, rule="LinUCB"))),
     )
-    logistic = {"Thompson": ours(bb.arms.logistic)} | installed(
+    logistic = {"Thompson": ours(LOGISTIC)} | installed(
         bayesianbandits=(bayesianbandits, by_bayesianbandits(lambda: bayesianbandits.BayesianGLM(1.0)))
     )
     # contextualbandits 0.3.30 has a LogisticUCB, but it cannot be built under scikit-learn 1.10.
-    glmucb = {"GLMUCB": ours(bb.arms.logistic, policies.GLMUCB())}
+    glmucb = {"GLMUCB": ours(LOGISTIC, policies.GLMUCB())}
     weights = np.random.default_rng(0).normal(size=(10, 20))
     if "linear" in parts:
-        arms, truth = dict.fromkeys(range(10), bb.arms.linear(20)), bb.environments.Linear(weights)
+        arms, truth = dict.fromkeys(range(10), LINEAR(20)), bb.environments.Linear(weights)
         for policy, players in ((policies.Thompson(), thompson), (policies.LinUCB(), linucb)):
             # contextualbandits takes only rewards of 0 or 1, so only its time compares.
             times = race("Live, 10 arms, 20 features", players, linear_problem, 2, {"contextualbandits"})
             simulated(policy.name, arms, policy, truth, dict(list(times.items())[1:]))
         race(
             "Live, 10 arms, 20 features",
-            {"LinRel": ours(bb.arms.linear, policies.LinRel())},
+            {"LinRel": ours(LINEAR, policies.LinRel())},
             linear_problem,
             2,
         )
         simulated("LinRel", arms, policies.LinRel(), truth, {}, replicates=20)
     if "logistic" in parts:
-        arms, truth = dict.fromkeys(range(5), bb.arms.logistic(10)), bb.environments.GLM(weights[:5, :10])
+        arms, truth = dict.fromkeys(range(5), LOGISTIC(10)), bb.environments.GLM(weights[:5, :10])
         for policy, players in ((policies.Thompson(), logistic), (policies.GLMUCB(), glmucb)):
             times = race("Live logistic, 5 arms, 10 features", players, logistic_problem, 6)
             simulated(f"logistic {policy.name}", arms, policy, truth, dict(list(times.items())[1:]), 2000, 10)

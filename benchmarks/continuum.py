@@ -19,10 +19,11 @@ def cone(*x):
 
 def regrets():
     problems = {
-        f"Cone in {d}D": (Box([(0, 1)] * d).with_gp(noise_sd=0.1), Surface(cone, 0.1)) for d in (1, 2, 3)
+        f"Cone in {d}D": (Box([(0, 1)] * d).with_gp(mean=0, sd=1, noise_sd=0.1), Surface(cone, 0.1))
+        for d in (1, 2, 3)
     }
     problems["Portfolio of 3"] = (
-        Simplex(3).with_gp(sd=0.1, noise_sd=0.1),
+        Simplex(3).with_gp(mean=0, sd=0.1, noise_sd=0.1),
         Portfolio([0.1, 0.14, 0.16], np.diag([1, 4, 9]) * 0.01, aversion=5),
     )
     print("Regret after 500 steps, over 10 runs: UniformGrid, HOO, GPThompson")
@@ -35,7 +36,9 @@ def live_step(policy, dimensions, decisions):
     """CPU seconds for each of the last 50 of so many decisions."""
     space, rng = Box([(0, 1)] * dimensions), np.random.default_rng(0)
     modelled = isinstance(policy, GPThompson)
-    bandit = bb.Bandit(space.with_gp(noise_sd=0.1) if modelled else space, policy, 1, horizon=decisions)
+    bandit = bb.Bandit(
+        space.with_gp(mean=0, sd=1, noise_sd=0.1) if modelled else space, policy, 1, horizon=decisions
+    )
     for step in range(decisions):
         if step == decisions - 50:
             start = time.process_time()

@@ -30,9 +30,9 @@ def problem(kind):
     rng = np.random.default_rng(0)
     weights, rows = rng.normal(0, 0.3, (5, FEATURES)), lambda count: rng.normal(size=(count, FEATURES))
     if kind == "linear":
-        return dict.fromkeys("abcde", bb.arms.linear(FEATURES)), bb.environments.Linear(weights), rows
+        return dict.fromkeys("abcde", bb.arms.linear(FEATURES, 1, 1)), bb.environments.Linear(weights), rows
     if kind == "logistic":
-        return dict.fromkeys("abcde", bb.arms.logistic(FEATURES)), bb.environments.GLM(weights), rows
+        return dict.fromkeys("abcde", bb.arms.logistic(FEATURES, 1)), bb.environments.GLM(weights), rows
     with pm.Model() as model:
         if kind == "conjugate":
             pm.Bernoulli("reward", pm.Beta("p", 1, 1))

@@ -81,7 +81,7 @@ def partitioned(arms, seed):
 
 
 def main(parts):
-    own = {name: ours(bb.arms.bounded, policy) for name, policy in POLICIES.items()}
+    own = {name: ours(partial(bb.arms.bounded, prior_sd=0.5), policy) for name, policy in POLICIES.items()}
     trees = installed(
         **{
             "contextualbandits, EpsilonGreedy on trees": (contextualbandits, refitted(greedy_trees)),
@@ -97,6 +97,7 @@ def main(parts):
         for name, policy in POLICIES.items():
             simulated(name, arms, policy, truth, {peer: times[peer] for peer in peers}, 3000, 30)
     if "mushroom" in parts and reference_folder():
+        own = {name: player for name, player in own.items() if "UCBogram" not in name}  # It refuses so many.
         race("Mushrooms, 117 features, 2,000 steps", own | trees, mushroom_problem, 3)
 
 

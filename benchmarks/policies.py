@@ -7,7 +7,7 @@ import bayesbandit as bb
 from bayesbandit import environments as env
 from bayesbandit.policies import VDBE, EpsilonBMC, EpsilonGreedy, Gittins
 
-COIN, NORMAL = bb.arms.beta_bernoulli(), bb.arms.normal()
+COIN, NORMAL = bb.arms.beta_bernoulli(), bb.arms.normal(0, 1, 1)
 
 
 def regrets(model, arms, policies, truth, horizon, runs, **options):
@@ -32,7 +32,7 @@ def against_the_optimum(runs=20_000):
     policies = classic_policies()
     problems, columns, optima, worst = [(2, 100, 0), (2, 100, 5), (3, 30, 0), (3, 30, 3)], [], [], 0.0
     for arms, horizon, delay in problems:
-        policies["Gittins(discount=1)"] = Gittins(discount=1)
+        policies["Gittins(discount=0.99)"] = Gittins(discount=0.99)
         regret = regrets(COIN, arms, policies, env.Prior(), horizon, runs, delay=delay)
         ratio, error = multiples(regret, regret[list(policies).index("Optimal")])
         columns.append(ratio)
@@ -61,7 +61,7 @@ def adaptive_epsilon(runs=500):
         "Normal, 10 standard normal means": (NORMAL, 10, env.Prior()),
         "Normal, 5 means at scale 0.001": (bb.arms.normal(0, 1e-3, 1e-3), 5, env.Prior()),
         "Normal 1,000, 1,300, 1,500, unknown sd 1,000": (
-            bb.arms.normal_gamma(),
+            bb.arms.normal_gamma(0, 0.01, 1, 1),
             3,
             env.Normal([1000, 1300, 1500], 1000),
         ),

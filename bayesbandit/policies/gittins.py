@@ -139,6 +139,8 @@ class Gittins(IndexPolicy):
     def _rough_bonus(self, agent: Agent, variance: Floats, count: Floats) -> Floats:
         """Found for a posterior variance of 1 and then scaled, so that it may be 0 or infinite."""
         discount, left, method = self._outlook(agent)
+        if (lost := np.isnan(count + variance)).any():  # The moments of a nearly flat posterior may overflow.
+            count, variance = np.where(lost, 1.0, count), np.where(lost, np.inf, variance)
         if method in _CLOSED_FORMS:
             standard = _CLOSED_FORMS[method](0, 1, count, discount)
         else:

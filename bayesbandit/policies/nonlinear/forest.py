@@ -32,8 +32,8 @@ class BanditForest(CalibratedPolicy):
     Rewards are in units of their range.
 
     The defaults suit a horizon T, which is 10,000 if none is known: `depth` is log10(T / K) - 1, rounded up
-    and at least 1, and `epsilon` is 1.8 (2^depth K / T)^(1/3). With that epsilon, the unit is twice the sd of the
-    first 256 rewards, if that is less than their range.
+    and at least 1, and `epsilon` is 1.8 (2^depth K / T)^(1/3). With that epsilon, the unit is twice the sd of
+    the first 256 rewards, if that is less than their range.
 
     While any tree has several arms left for a context, the choice is uniform over the arms that any has left.
     After that the trees vote. Memory is fixed at the start. A late reward goes to the nodes that then
