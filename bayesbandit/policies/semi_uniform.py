@@ -24,7 +24,7 @@ from bayesbandit.policies.index import best_available, due_for_trial
 from bayesbandit.policies.lotteries import Argmax, Lottery, Weights
 from bayesbandit.policies.samples import noise_sd
 
-_RELATIVE_TEMPERATURE = 0.2
+_RELATIVE_TEMPERATURE, _WARM_REWARDS = 0.2, 50
 
 
 def epsilon_greedy(
@@ -208,21 +208,31 @@ class Softmax(_Exploiting):
 
     `temperature` is in the reward's units. By default it is a fifth of the standard deviation of rewards
     about their arms' means: 0.1 for a fair coin. That is the model's figure until the rewards have varied,
-    and wherever the model has a `mean_reward`. Arms with nearly flat priors are tried first, as by `Greedy`.
+    and wherever the model has a `mean_reward`. So that small gaps are resolved too, it falls as (50 /
+    n)^cooling once the arms average n > 50 rewards. Arms with nearly flat priors are tried first, as by
+    `Greedy`.
     """
 
     temperature: float | None = None
     flat_first: bool = True
+    cooling: float = 0.4
 
     def __post_init__(self) -> None:
+        self.cooling = real_number("cooling", self.cooling, 0, 1)
         self.flat_first = flag("flat_first", self.flat_first)
         self.temperature = (
             None if self.temperature is None else positive_number("temperature", self.temperature)
         )
 
     def propose(self, agent: Agent) -> Lottery:
-        temperature = self.temperature or _RELATIVE_TEMPERATURE * _reward_sd(agent)
+        temperature = self.temperature or self._usual_temperature(agent)
         return Weights(self.flat_or(agent, boltzmann(self.gains(agent), agent.available, temperature)))
+
+    def _usual_temperature(self, agent: Agent) -> Floats:
+        rewards = agent.tally.count.sum(axis=1, keepdims=True) / len(agent.arms)
+        return (
+            _RELATIVE_TEMPERATURE * _reward_sd(agent) / np.maximum(rewards / _WARM_REWARDS, 1) ** self.cooling
+        )
 
 
 def _reward_sd(agent: Agent) -> Floats:

@@ -26,10 +26,12 @@ type Kinds = Mapping[str, type]
 KIND = "migration"
 FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
     **{name: {"adaptive": False} for name in ("Gittins", "PARDI")},
-    **{name: {"flat_first": False} for name in ("Greedy", "Softmax")},
     **{name: {"noise_sd": 1.0} for name in ("LinUCB", "LinRel")},
     **{name: {"ridge": 1.0} for name in ("GOBLin", "CLUB", "COFIBA", "UserLinUCB")},
+    "Greedy": {"flat_first": False},
+    "Softmax": {"flat_first": False, "cooling": 0.0},
     "GLMUCB": {"form": "li"},
+    "KernelUCB": {"sd": 1.0},
     "UCBogram": {"least_pulls": 0.0},
     "BanditForest": {"depth": 4, "epsilon": 0.3},
     "EpochGreedy": {"learner": "tree"},

@@ -27,7 +27,7 @@ class Problem:
     scale: str
     build: Callable[[int], tuple]
     horizons: tuple[int, int] = (150, 1500)
-    replicates: int = 32
+    replicates: int = 96
 
     def __str__(self):
         return f"{self.kind}-{self.scale}"
@@ -218,7 +218,7 @@ def _problems():
                 kind, scale, partial(regression, "identity", scale, level, unit, model), replicates=12
             )
         build = partial(regression, "identity", scale, level, unit, matched, slopes=0 * SLOPES)
-        yield Problem("idle covariates", scale, build)
+        yield Problem("idle covariates", scale, build, replicates=32)
         yield Problem("stock vectors", scale, partial(vectors, scale), replicates=12)
         yield Problem("budgeted normal", scale, partial(budgeted_normal, level, unit))
         yield Problem("users", scale, partial(users, scale, False), replicates=8)
