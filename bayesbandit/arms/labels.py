@@ -1,25 +1,14 @@
 """Whole-number priors with so few values that inference can keep every one of them."""
 
 import numpy as np
-import pytensor.tensor as pt
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph import Variable
-from pytensor.graph.traversal import explicit_graph_inputs
 
-from bayesbandit.arms.analysis import varies_with
-from bayesbandit.arms.programs import constant_value, replaced
+from bayesbandit.arms.components import components
+from bayesbandit.arms.graphs import constant_or_none
 from bayesbandit.checks import Floats, Ints
 
 MOST_LABELS = 16
-
-
-def constant_or_none(graph: Variable) -> Floats | None:
-    """The value of a graph that reads at most the shapes of its inputs."""
-    inputs = [v for v in explicit_graph_inputs([graph]) if isinstance(v, pt.TensorVariable)]
-    if varies_with([graph], inputs):
-        return None
-    zeros = {v: v.type.make_constant(np.zeros(v.type.shape, v.dtype)) for v in inputs}
-    return np.asarray(constant_value(replaced([graph], zeros)[0]), float)
 
 
 def _span(rv: Variable) -> tuple[Floats | float, Floats | float]:
@@ -46,6 +35,8 @@ def _span(rv: Variable) -> tuple[Floats | float, Floats | float]:
         case "discrete_uniform":
             low, high = op.dist_params(rv.owner)
             return bound(low, -np.inf), bound(high, np.inf)
+        case "diracdelta":
+            return bound(inputs[1], -np.inf), bound(inputs[1], np.inf)
         case "poisson" | "negative_binomial" | "geometric":
             return int(op.name == "geometric"), np.inf
     return -np.inf, np.inf
@@ -53,6 +44,17 @@ def _span(rv: Variable) -> tuple[Floats | float, Floats | float]:
 
 def small_supports(rv: Variable, shape: tuple[int, ...]) -> dict[int, Ints]:
     """The possible values of each element of the flattened variable that has few."""
-    low, high = (np.broadcast_to(bound, shape).ravel() for bound in _span(rv))
+    spans = []
+    for c in components(rv, shape):
+        ends = (
+            [c.picked(np.broadcast_to(end, c.batch + c.among)) for end in _span(c.rv)]
+            if c.among
+            else _span(c.rv)
+        )
+        least, most = map(constant_or_none, c.bounds) if c.bounds else (-np.inf, np.inf)
+        if least is None or most is None:
+            return {}
+        spans.append([np.broadcast_to(np.clip(end, least, most), shape).ravel() for end in ends])
+    low, high = np.array(spans)[:, 0].min(axis=0), np.array(spans)[:, 1].max(axis=0)
     few = np.flatnonzero(high - low < MOST_LABELS).tolist()
     return {i: np.arange(int(low[i]), int(high[i]) + 1) for i in few}

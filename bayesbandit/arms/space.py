@@ -4,17 +4,16 @@ import math
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
+from pymc.logprob.basic import transformed_conditional_logp
 from pytensor.graph import Variable
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor import TensorConstant
 
-from bayesbandit.arms.labels import small_supports
+from bayesbandit.arms.latent import coordinates_of
 from bayesbandit.arms.model import RewardModel, Values
-from bayesbandit.arms.programs import Program, constant_value, has_sampler, random_program, replaced
-from bayesbandit.checks import Floats
-from bayesbandit.kernels.flat_priors import SCALELESS
+from bayesbandit.arms.programs import Program, random_program, replaced
+from bayesbandit.checks import Floats, Ints
 
 _FARTHEST = 700.0  # On a log or logit scale, floats end here.
 _FEW_ROWS, _PIECE = 8, 2**16  # More historical rows than a few are weighed against the points in pieces.
@@ -23,35 +22,30 @@ _FEW_ROWS, _PIECE = 8, 2**16  # More historical rows than a few are weighed agai
 class Space:
     """Points have any batch axes, then `size` coordinates.
 
-    A whole-number parameter is its coordinate rounded, so that one kind of move serves all parameters.
-    `labels` maps each such coordinate that has only a few possible values to those values.
+    A whole number is its coordinate rounded, so that one kind of move serves all parameters. `labels` maps
+    each such coordinate that has only a few possible values to those values. The prior has a density by
+    counting measure on whole numbers and Lebesgue measure on the rest, for which a mixture or a censored
+    parameter takes the coordinates of `latent.Labelled`: `pieces` may outnumber the parameters.
     """
 
     def __init__(self, model: RewardModel) -> None:
         self.model = model
         source = model.source
         self._transforms = [source.rvs_to_transforms.get(rv) for rv in model.free]
-        self._forward = [
-            p.value if transform is None else transform.forward(p.value, *p.prior.owner.inputs)
-            for p, transform in zip(model.parameters, self._transforms, strict=True)
-        ]
-        zeros = {p.value: pt.zeros(p.shape, p.value.dtype) for p in model.parameters}
-        self._shapes = [tuple(constant_value(x.shape).tolist()) for x in replaced(self._forward, zeros)]
-        self._ends = np.cumsum([0, *(int(np.prod(shape)) for shape in self._shapes)])
-        self.size = int(self._ends[-1])
-        self.pieces = [
-            pt.tensor(dtype=p.value.dtype, shape=shape)
-            for p, shape in zip(model.parameters, self._shapes, strict=True)
-        ]
+        self._own = list(map(coordinates_of, model.parameters, self._transforms))
+        self.pieces: list[Variable] = []
+        self.labels: dict[int, Ints] = {}
+        self.size, self._ends = 0, [0]
+        for own in self._own:
+            self.labels |= {self.size + element: values for element, values in own.labels().items()}
+            for piece in own.pieces:
+                self.size += math.prod(piece.type.shape)
+                self.pieces.append(piece)
+                self._ends.append(self.size)
         self.discrete = [i for i, piece in enumerate(self.pieces) if not piece.dtype.startswith("float")]
-        self.labels = {
-            int(self._ends[index]) + element: support
-            for index in self.discrete
-            for element, support in small_supports(model.parameters[index].prior, self._shapes[index]).items()
-        }
-        self.improper = [p.name for p in model.parameters if _is_flat(p.prior)]
-        self._undrawn = {*self.improper, *(p.name for p in model.parameters if not has_sampler(p.prior))}
-        self.drawable = not self._undrawn and not any(p.reshaped for p in model.parameters)
+        self.improper = [own.parameter.name for own in self._own if any(s.flat for s in own.scales)]
+        undrawn = any(not scale.drawable for own in self._own for scale in own.scales)
+        self.drawable = not undrawn and not any(p.reshaped for p in model.parameters)
         held = graph_inputs(
             model.frozen([*model.evidence, *map(source.rvs_to_values.get, source.observed_RVs)])
         )
@@ -59,26 +53,48 @@ class Space:
         self._at_once = max(_PIECE // max(rows, 1), 8) if rows > _FEW_ROWS else None
 
     def in_pieces(self, graph: list[Variable]) -> list[Variable]:
-        """A graph of the source model's value variables as one of `pieces`."""
-        values = [self.model.source.rvs_to_values[rv] for rv in self.model.free]
-        return replaced(self.model.frozen(graph), dict(zip(values, self.pieces, strict=True)))
+        """A graph of the parameters' `value` as one of `pieces`."""
+        known: dict[Variable, Variable] = {}
+        for own in self._own:
+            known[own.parameter.value] = replaced([own.value], known)[0]
+        return replaced(graph, known)
 
     def value_graphs(self) -> list[Variable]:
-        return self.in_pieces(self.model.source.replace_rvs_by_values(self.model.free))
+        return self.in_pieces([p.value for p in self.model.parameters])
 
-    def prior_graphs(self, jacobian: bool = True) -> list[Variable]:
-        """The log density of each parameter, and then of each piece of evidence that the model holds."""
-        terms = self.model.source.logp([*self.model.free, *self.model.evidence], jacobian=jacobian, sum=False)
-        return self.in_pieces([term.sum() for term in terms])
+    def prior_graphs(self) -> list[Variable]:
+        """The log density of each of `pieces`, and then of each piece of evidence that the model holds."""
+        model, source = self.model, self.model.source
+        blanks = {rv: rv.type() for rv in model.free}
+        given = {rv: source.rvs_to_values[rv] for rv in source.observed_RVs} | blanks
+        densities = transformed_conditional_logp(
+            [*model.free, *source.observed_RVs], rvs_to_values=given, rvs_to_transforms={}
+        )
+        terms = model.frozen([*densities, *replaced(source.potentials, given)])
+        terms = replaced(
+            terms, {blanks[rv]: p.value for rv, p in zip(model.free, model.parameters, strict=True)}
+        )
+        own = [x for own, term in zip(self._own, terms, strict=False) for x in own.log_densities(term)]
+        return self.in_pieces([*own, *(term.sum() for term in terms[len(self._own) :])])
 
     def split(self, points: Any, lead: tuple[int, ...] = ()) -> list[Any]:
-        """An array or a graph of points as the pieces that belong to each parameter."""
-        spans = zip(self._ends, self._ends[1:], self._shapes, strict=False)
-        return [points[..., start:end].reshape(lead + shape) for start, end, shape in spans]
+        """An array or a graph of points as its `pieces`."""
+        spans = zip(self._ends, self._ends[1:], self.pieces, strict=False)
+        return [points[..., start:end].reshape(lead + piece.type.shape) for start, end, piece in spans]
+
+    def _joined(self, pieces: list[Any], lead: tuple[int, ...], rng: np.random.Generator | None) -> Floats:
+        flat = [
+            np.broadcast_to(x, lead + piece.type.shape).reshape(*lead, -1).astype(float)
+            for x, piece in zip(pieces, self.pieces, strict=True)
+        ]
+        if rng is not None:
+            for index in self.discrete:
+                flat[index] += rng.uniform(-0.5, 0.5, flat[index].shape)
+        return _within_floats(np.concatenate(flat, axis=-1))
 
     def _run(self, name: Any, graph: Any, points: Floats) -> list[Any]:
         lead = points.shape[:-1]
-        if name in ("prior", "terms") and self._at_once and math.prod(lead) > self._at_once:
+        if name == "prior" and self._at_once and math.prod(lead) > self._at_once:
             flat = points.reshape(-1, self.size)
             parts = np.array_split(flat, -(-len(flat) // self._at_once))
             results = [[x + np.zeros(len(p)) for x in self._run(name, graph, p)] for p in parts]
@@ -94,14 +110,11 @@ class Space:
         return dict(zip(names, self._run("values", self.value_graphs, points), strict=True))
 
     def points(self, values: Values, rng: np.random.Generator | None = None) -> Floats:
-        """The inverse of `values`; with `rng`, whole numbers are spread over what rounds to them."""
-        pieces = self.model.run("points", lambda: self._forward, values, None)
-        lead = pieces[0].shape[: pieces[0].ndim - len(self._shapes[0])]
-        flat = [piece.reshape(*lead, -1).astype(float) for piece in pieces]
-        if rng is not None:
-            for index in self.discrete:
-                flat[index] += rng.uniform(-0.5, 0.5, flat[index].shape)
-        return np.nan_to_num(np.concatenate(flat, axis=-1), nan=np.nan, posinf=_FARTHEST, neginf=-_FARTHEST)
+        """Points with these `values`; with `rng`, whole numbers are spread over what rounds to them."""
+        pieces = self.model.run(
+            "points", lambda: [x for own in self._own for x in own.inverse()], values, None
+        )
+        return self._joined(pieces, pieces[0].shape[: pieces[0].ndim - self.pieces[0].ndim], rng)
 
     def log_prior(self, points: Floats, safe: Floats | None = None) -> tuple[Floats, Floats, Floats]:
         """The log density of the parameters, that of the model's own evidence, and the points used.
@@ -122,45 +135,58 @@ class Space:
         return np.where(outside, -np.inf, own), evidence + np.zeros(outside.shape), points
 
     def log_prior_terms(self, values: Values) -> Values:
-        """Each term of the prior's log density on the natural scale, by name."""
-        names = [variable.name for variable in (*self.model.free, *self.model.evidence)]
-        points = self.points(values)
-        terms = self._run("terms", lambda: self.prior_graphs(jacobian=False), points)
-        return {
-            name: np.broadcast_to(term, points.shape[:-1]) for name, term in zip(names, terms, strict=True)
-        }
+        """Each term of the prior's log density on the natural scale, by name, just as PyMC has it."""
+        model, source = self.model, self.model.source
+        variables = [*model.free, *model.evidence]
+
+        def forward() -> list[Variable]:
+            return [
+                p.value if transform is None else transform.forward(p.value, *p.prior.owner.inputs)
+                for p, transform in zip(model.parameters, self._transforms, strict=True)
+            ]
+
+        # By way of PyMC's transforms, so that a value which has rounded to its bound keeps a finite density.
+        arrays = model.run("transformed", forward, values, None)
+        first = model.once("transformed axes", lambda: forward()[0].ndim)
+        lead = arrays[0].shape[: arrays[0].ndim - first]
+        rows = [_within_floats(x).reshape(math.prod(lead), *x.shape[len(lead) :]) for x in arrays]
+
+        def build() -> Program:
+            blanks = {
+                source.rvs_to_values[rv]: pt.tensor(dtype=p.value.dtype, shape=x.shape[1:])
+                for rv, p, x in zip(model.free, model.parameters, rows, strict=True)
+            }
+            terms = [term.sum() for term in source.logp(variables, jacobian=False, sum=False)]
+            return Program(list(blanks.values()), replaced(model.frozen(terms), blanks))
+
+        program, terms = model.once("terms", build), np.empty((len(variables), len(rows[0])))
+        step = self._at_once or max(len(rows[0]), 1)
+        for start in range(0, len(rows[0]), step):
+            for term, result in zip(terms, program(*(x[start : start + step] for x in rows)), strict=True):
+                term[start : start + step] = result
+        return {variable.name: term.reshape(lead) for variable, term in zip(variables, terms, strict=True)}
 
     def forward_draws(self, rng: np.random.Generator, count: int) -> Floats:
-        """Points drawn as PyMC would, blind to evidence; priors with no sampler give standard draws.
+        """Points drawn from the prior, blind to evidence; priors with no sampler give standard draws.
 
         They are draws from the parameters' own density only where `drawable`, and may be NaN elsewhere.
+        Gamma, inverse gamma, log-normal, beta and Dirichlet priors are drawn in logs, and so exactly however
+        vague they are. A draw of another family that rounds to its bound is put at a coordinate of ±700.
         """
-        model = self.model
 
         def build() -> Any:
-            draws: dict[Variable, Variable] = {}
-            for p in model.parameters:
-                standard = pm.Normal.dist(shape=p.shape)
-                positive = p.prior.owner.op.name in ("half_flat", "gamma")
-                stand_in = pt.exp(standard) if positive else standard
-                draws[p.value] = stand_in if p.name in self._undrawn else replaced([p.prior], draws)[0]
-            return random_program([], list(draws.values()), 1)
+            pieces: list[Variable] = []
+            known: dict[Variable, Variable] = {}
+            for own in self._own:
+                *drawn, known[own.parameter.value] = replaced(own.draws(), known)
+                pieces += drawn
+            return random_program([], pieces, 1)
 
-        draws = model.once("forward", build)(rng=rng, size=(count,))
-        values = {
-            p.name: np.broadcast_to(x, (count, *p.shape))
-            for p, x in zip(model.parameters, draws, strict=True)
-        }
-        return self.points(values, rng)
+        return self._joined(self.model.once("forward", build)(rng=rng, size=(count,)), (count,), rng)
 
 
-def _is_flat(prior: Variable) -> bool:
-    op = prior.owner.op
-    if op.name != "gamma":
-        return op.name in ("flat", "half_flat")
-    scale = op.dist_params(prior.owner)[1]
-    fixed = all(isinstance(source, TensorConstant) for source in graph_inputs([scale]))
-    return fixed and bool((constant_value(scale) > 1 / SCALELESS).any())
+def _within_floats(x: Floats) -> Floats:
+    return np.nan_to_num(x, nan=np.nan, posinf=_FARTHEST, neginf=-_FARTHEST)
 
 
 def space_of(model: RewardModel) -> Space:
