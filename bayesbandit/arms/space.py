@@ -62,8 +62,8 @@ class Space:
     def value_graphs(self) -> list[Variable]:
         return self.in_pieces([p.value for p in self.model.parameters])
 
-    def prior_graphs(self) -> list[Variable]:
-        """The log density of each of `pieces`, and then of each piece of evidence that the model holds."""
+    def natural_graphs(self) -> list[Variable]:
+        """PyMC's log density of each parameter and each piece of evidence, given the parameters' `value`."""
         model, source = self.model, self.model.source
         blanks = {rv: rv.type() for rv in model.free}
         given = {rv: source.rvs_to_values[rv] for rv in source.observed_RVs} | blanks
@@ -71,9 +71,13 @@ class Space:
             [*model.free, *source.observed_RVs], rvs_to_values=given, rvs_to_transforms={}
         )
         terms = model.frozen([*densities, *replaced(source.potentials, given)])
-        terms = replaced(
+        return replaced(
             terms, {blanks[rv]: p.value for rv, p in zip(model.free, model.parameters, strict=True)}
         )
+
+    def prior_graphs(self) -> list[Variable]:
+        """The log density of each of `pieces`, and then of each piece of evidence that the model holds."""
+        terms = self.natural_graphs()
         own = [x for own, term in zip(self._own, terms, strict=False) for x in own.log_densities(term)]
         return self.in_pieces([*own, *(term.sum() for term in terms[len(self._own) :])])
 

@@ -9,7 +9,7 @@ from bayesbandit.arms.sizes import check_size, closed_form_numbers
 from bayesbandit.arms.space import space_of
 from bayesbandit.arms.standardising import standardising_of
 from bayesbandit.arms.structures import Conjugate, General, Known, Regression, Structure
-from bayesbandit.beliefs import conjugate
+from bayesbandit.beliefs import conjugate, mixtures  # noqa: F401  (It adds its families to the others.)
 from bayesbandit.beliefs.base import Belief
 from bayesbandit.beliefs.composite import CompositeBelief
 from bayesbandit.beliefs.conjugate import ConjugateBelief, ConjugateUtility, family_key

@@ -1,0 +1,99 @@
+"""Closed-form posteriors under mixtures of conjugate priors.
+
+Each component is updated as its family is, and its weight is multiplied by its marginal likelihood. The
+tables of `prior` that `arms.mixtures` adds are (1, arm, component).
+"""
+
+from abc import abstractmethod
+
+import numpy as np
+from scipy import special
+
+from bayesbandit import marginals
+from bayesbandit.beliefs import conjugate
+from bayesbandit.checks import Floats
+from bayesbandit.marginals.families import Family
+from bayesbandit.marginals.mixtures import Mixture
+
+
+class MixtureBelief(conjugate.ConjugateBelief):
+    @abstractmethod
+    def _updated(self, a: Floats, b: Floats, points: Floats) -> tuple[list[Family], Floats, Floats]:
+        """Each component's posterior; its log marginal likelihood; and that of a point mass in its place.
+
+        Arrays are (component, row, arm). Terms that all components share may be left out.
+        """
+
+    def _means(self, points: Floats) -> Floats:
+        return points
+
+    def natural(self) -> Mixture:  # type: ignore[override]
+        a, b, points, log_weights = (
+            np.ascontiguousarray(self.prior[name].transpose(2, 0, 1))
+            for name in ("first", "second", "points", "log_weights")
+        )
+        parts, spread, pointed = self._updated(a, b, points)
+        weights = special.softmax(log_weights + np.where(np.isnan(points), spread, pointed), axis=0)
+        return Mixture(weights, parts, self._means(points))
+
+
+class BetaMixture(MixtureBelief, conjugate.BetaBinomial):  # type: ignore[misc]
+    description = "Beta-Binomial mixture"
+
+    def _updated(self, a: Floats, b: Floats, points: Floats) -> tuple[list[Family], Floats, Floats]:
+        good = np.maximum(self.tally.total, 0.0)
+        bad = np.maximum(self.tally.count * self.prior["trials"] - good, 0.0)
+        return (
+            list(map(marginals.Beta, a + good, b + bad)),
+            special.betaln(a + good, b + bad) - special.betaln(a, b),
+            special.xlogy(good, points) + special.xlog1py(bad, -points),
+        )
+
+
+def _rates(
+    family: type[Family], a: Floats, b: Floats, points: Floats, events: Floats, exposure: Floats
+) -> tuple[list[Family], Floats, Floats]:
+    shapes, rates = a + events, b + exposure
+    return (
+        list(map(family, shapes, rates)),
+        special.gammaln(shapes) - special.gammaln(a) + a * np.log(b) - shapes * np.log(rates),
+        special.xlogy(events, points) - exposure * points,
+    )
+
+
+class PoissonMixture(MixtureBelief, conjugate.GammaPoisson):  # type: ignore[misc]
+    description = "Gamma-Poisson mixture"
+
+    def _updated(self, a: Floats, b: Floats, points: Floats) -> tuple[list[Family], Floats, Floats]:
+        return _rates(marginals.Gamma, a, b, points, self.tally.total, self.tally.count)
+
+
+class ExponentialMixture(MixtureBelief, conjugate.GammaExponential):  # type: ignore[misc]
+    description = "Gamma-Exponential mixture"
+
+    def _updated(self, a: Floats, b: Floats, points: Floats) -> tuple[list[Family], Floats, Floats]:
+        return _rates(marginals.InverseGamma, a, b, points, self.tally.count, self.tally.total)
+
+    def _means(self, points: Floats) -> Floats:
+        return 1 / points
+
+
+class NormalMixture(MixtureBelief, conjugate.KnownVariance):  # type: ignore[misc]
+    description = "normal mixture"
+
+    def _updated(self, a: Floats, b: Floats, points: Floats) -> tuple[list[Family], Floats, Floats]:
+        precision, mean = self.tally.count / self.prior["sd"] ** 2, self.tally.mean()
+        gain = precision * b**2
+        return (
+            list(map(marginals.Normal, a + (mean - a) * (gain / (1 + gain)), b / np.sqrt(1 + gain))),
+            -0.5 * (np.log1p(gain) + precision * (mean - a) ** 2 / (1 + gain)),
+            -0.5 * precision * (mean - points) ** 2,
+        )
+
+
+conjugate.FAMILIES.update(
+    binomial_mixture=BetaMixture,
+    poisson_mixture=PoissonMixture,
+    exponential_mixture=ExponentialMixture,
+    normal_mixture=NormalMixture,
+)
