@@ -24,7 +24,8 @@ class Features:
         self.shape: tuple[int, ...] = examples[0].shape
         self.size = examples[0].size
         self.whole = any(example.dtype.kind != "f" for example in examples)
-        self._fussy = [m for m in models if m.context_example is not None and not domain_of(m).free]
+        # The models for which not every finite context will do.
+        self.restricted = [m for m in models if m.context_example is not None and not domain_of(m).free]
         named = [names for model in models if (names := _feature_names(model))]
         self.names: list[Any] | None = named[0] if named else None
         first = models[0]
@@ -47,7 +48,7 @@ class Features:
         if self.vectors is not None and context is not None:
             context = self.vectors.in_full(context)
         # The usual case, in few calls.
-        if type(context) is np.ndarray and context.dtype is _FLOAT and not self._fussy:
+        if type(context) is np.ndarray and context.dtype is _FLOAT and not self.restricted:
             fits = context.shape == self.shape or context.shape[1:] == self.shape
             if fits and np.vdot(copy := context.copy(), copy) < LARGEST_FEATURE**2:
                 return copy.reshape(-1, self.size)
@@ -73,7 +74,7 @@ class Features:
 
     def checked(self, contexts: Floats) -> Floats:
         """Finite `contexts`, with features last, unless a model would cast one or index out of range."""
-        for model in self._fussy:
+        for model in self.restricted:
             domain_of(model).check(contexts.reshape(-1, self.size))
         return contexts
 

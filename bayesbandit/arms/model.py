@@ -63,7 +63,7 @@ class RewardModel:
     """
 
     def __init__(self, own: Snapshot) -> None:
-        self._snapshot, self.text = own, own.text
+        self._snapshot, self.text, self.single = own, own.text, own.single
         source = self.source = own.model
         roles = self.roles = read_roles(source)
         reward, context, mean, delay = roles.reward, roles.context, roles.mean, roles.delay
@@ -332,7 +332,7 @@ def read_model(source: Any) -> RewardModel:
 
 def _restored(own: Snapshot) -> RewardModel:
     own.register_densities()
-    return _shared(structural_key(own.model), lambda: own)
+    return _shared(None if own.single else structural_key(own.model), lambda: own)
 
 
 def _shared(key: Hashable | None, taken: Callable[[], Snapshot]) -> RewardModel:

@@ -19,6 +19,7 @@ from bayesbandit.arms.precision import is_single, own_data, retyped
 class Snapshot:
     model: pm.Model
     text: str  # The original in words.
+    single: bool  # Whether the original was written in float32.
     # PyMC keeps the functions of a pm.CustomDist in registries, which a pickle of the model leaves behind.
     densities: list[tuple[str, type, Any]]
 
@@ -53,7 +54,7 @@ def snapshot(source: pm.Model) -> Snapshot:
         value = new.get(given, given) if rv in source.observed_RVs else None
         transform = source.rvs_to_transforms[rv]
         twin.create_value_var(new[rv], transform=transform, default_transform=None, value_var=value)
-    return Snapshot(twin, _text(source), _custom_densities(roots))
+    return Snapshot(twin, _text(source), single, _custom_densities(roots))
 
 
 def _own(shared: SharedVariable, single: bool) -> Variable:

@@ -9,12 +9,21 @@ import pandas as pd
 
 from bayesbandit.actions import Budget
 from bayesbandit.arms import Arms
+from bayesbandit.arms.admission import unlearned
 from bayesbandit.arms.model import RewardModel
 from bayesbandit.arms.programs import constant_value, depends_on
 from bayesbandit.beliefs import Belief, Feedback
 from bayesbandit.checks import Bools, Floats, Ints, brief, suggestion
 from bayesbandit.tables import Column, Table, read_table
-from bayesbandit.tables.roles import Roles, Scale, censored_rows, checked_ids, refuse_counts, refuse_totals
+from bayesbandit.tables.roles import (
+    Roles,
+    Scale,
+    censored_rows,
+    checked_ids,
+    refuse_counts,
+    refuse_totals,
+    refuse_unread,
+)
 
 _READING = ("decimal", "dates", "sheet", "ignore")
 _MEANINGS = ("id", "event", "censored")
@@ -105,6 +114,7 @@ def read_outcomes(
         scale: Scale = "levels" if np.isin(rewards[~np.isnan(rewards)], (0, 1)).all() else "positive"
     else:
         chosen = np.zeros(len(table), dtype=np.int64) if chosen is None else chosen
+        refuse_unread(table, (name for m in arms.groups() if m.has_utility for name in unlearned(m)))
         families = [model.family for model in arms.models]
         rewards = table[roles["reward"]].outcomes(values, np.isin(families, ["bernoulli"])[chosen])
         scale = next((name for name, own in _SCALES.items() if set(families) <= set(own)), "positive")

@@ -5,7 +5,7 @@ refused, unless passing it over would change nothing.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -84,6 +84,16 @@ def refuse_counts(table: Table, known: Bools, trials: Floats | None = None) -> N
             "may count or weigh its row, but every row is read as one outcome. Give a row for each outcome. "
             f"If the column means something else, {_ignoring(column)}",
         )
+
+
+def refuse_unread(table: Table, variables: Iterable[str]) -> None:
+    """A column named after one of the model's `variables` looks like data on it, but would not be read."""
+    for name in variables:
+        for column in unasked(table, re.sub(r"[\W_]", "", folded(name.rpartition("::")[2]))):
+            raise ValueError(
+                f"{table.name} has a column {column.name!r}, but only rewards are read, and none informs the "
+                f"model's `{name}`. Make those data an observed variable, or {_ignoring(column)}."
+            )
 
 
 def refuse_totals(table: Table) -> None:

@@ -12,6 +12,7 @@ from bayesbandit.kernels.random import Random
 from bayesbandit.running.tabular import Rewards, read_outcomes
 from bayesbandit.tables import Column, folded, read_table
 from bayesbandit.tables.order import is_sorted
+from bayesbandit.trials.covariates import check_contexts
 from bayesbandit.trials.decisions.evidence import Evidence, Knowledge
 from bayesbandit.trials.decisions.ledger import Ledger
 from bayesbandit.trials.decisions.rules import Rules
@@ -90,6 +91,7 @@ def read_records(rules: Rules, source: Any) -> Records:
     ledger = Ledger.blank(
         entry[None], {name: table[column].numbers()[None] for name, column in covariates.items()}
     )
+    check_contexts(rules, ledger)
     arms = ledger.arm[0] = table[data.arm].choices(design.arms)
     ledger.outcome[0], ledger.censored[0], _ = read_outcomes(
         table, roles | {"reward": data.outcome}, data.numbers, rules.arms, arms, trial=True

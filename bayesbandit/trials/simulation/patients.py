@@ -11,6 +11,7 @@ from bayesbandit.checks import Bools, Floats, Ints
 from bayesbandit.kernels.random import Random, child_seed
 from bayesbandit.kernels.shares import counted_arms, drawn_arms, marked
 from bayesbandit.policies import Agent
+from bayesbandit.trials.covariates import check_contexts
 from bayesbandit.trials.decisions.evidence import Evidence, Knowledge
 from bayesbandit.trials.decisions.ledger import Ledger, entry_dates, equal_weights, progress_of
 from bayesbandit.trials.decisions.rules import Rules
@@ -36,7 +37,9 @@ def new_ledger(rules: Rules, scenario: Scenario, replicates: int, rng: Random) -
     for name in rules.design.allocation.strata or ():
         values = np.asarray(levels(scenario.covariates[name]))
         strata = (0 if strata is None else strata) * len(values) + np.searchsorted(values, covariates[name])
-    return Ledger.blank(entry, covariates, strata)
+    ledger = Ledger.blank(entry, covariates, strata)
+    check_contexts(rules, ledger)
+    return ledger
 
 
 class Patients(Cohort):

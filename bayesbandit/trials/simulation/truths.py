@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from bayesbandit.arms import Arms
+from bayesbandit.arms.domain import domain_of
 from bayesbandit.arms.model import RewardModel, Values
 from bayesbandit.beliefs.priors import prior_values
 from bayesbandit.checks import Floats, Ints, refuse_where, suggestion
@@ -316,7 +317,8 @@ class Modelled(Truth):
         if model.context_example is None:
             return model, values, np.zeros((len(rows), 0))
         columns = [progress if name == self.time else covariates[name] for name in self.features]
-        return model, values, np.column_stack(columns)
+        domain_of(model).check(contexts := np.column_stack(columns))
+        return model, values, contexts
 
     def outcomes(
         self, rows: Ints, arms: Ints, progress: Floats, covariates: Covariates, rng: Random
