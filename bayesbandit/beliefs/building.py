@@ -9,7 +9,7 @@ from bayesbandit.arms.sizes import check_size, closed_form_numbers
 from bayesbandit.arms.space import space_of
 from bayesbandit.arms.standardising import standardising_of
 from bayesbandit.arms.structures import Conjugate, General, Known, Regression, Structure
-from bayesbandit.beliefs import conjugate, mixtures  # noqa: F401  (It adds its families to the others.)
+from bayesbandit.beliefs import conjugate, mixtures
 from bayesbandit.beliefs.base import Belief
 from bayesbandit.beliefs.composite import CompositeBelief
 from bayesbandit.beliefs.conjugate import ConjugateBelief, ConjugateUtility, family_key
@@ -41,7 +41,7 @@ def build_belief(arms: Arms, replicates: int, rng: Random, censored: bool | Ints
             belief = _model_belief(model, form, replicates, len(own) // model.outputs, rng)
             parts.append(StandardisedBelief(belief, rule) if (rule := standardising_of(model)) else belief)
             columns.append(own)
-    for members in families.values():
+    for members in mixtures.gathered(families.values()):
         own = np.sort(np.concatenate([numbers for _, _, numbers in members]))
         renumbered = [(model, form, np.searchsorted(own, numbers)) for model, form, numbers in members]
         parts.append(conjugate.FAMILIES[members[0][1].family](renumbered, replicates))

@@ -5,18 +5,63 @@ tables of `prior` that `arms.mixtures` adds are (1, arm, component).
 """
 
 from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
 from bayesbandit import marginals
+from bayesbandit.arms.structures import Conjugate
 from bayesbandit.beliefs import conjugate
+from bayesbandit.beliefs.conjugate import Member
 from bayesbandit.checks import Floats
 from bayesbandit.marginals.families import Family
 from bayesbandit.marginals.mixtures import Mixture
 
+_TABLES = ("first", "second", "points", "log_weights")
+_MIXTURE_OF = {
+    "beta_binomial": "binomial_mixture",
+    "gamma_poisson": "poisson_mixture",
+    "gamma_exponential": "exponential_mixture",
+    "normal": "normal_mixture",
+}
+
+
+def gathered(families: Iterable[list[Member]]) -> list[list[Member]]:
+    """Arms with mixtures of a family take in its plain ones, so that one tally serves a whole trial."""
+    ordered = sorted(families, key=lambda members: members[0][1].family not in _MIXTURE_OF.values())
+    groups: dict[object, list[Member]] = {}
+    for number, members in enumerate(ordered):
+        family = members[0][1].family
+        joins = _MIXTURE_OF.get(family) in groups and not any(form.improper for _, form, _ in members)
+        key = family if family in _MIXTURE_OF.values() else _MIXTURE_OF[family] if joins else number
+        groups.setdefault(key, []).extend(members)
+    return list(groups.values())
+
+
+def _padded(form: Conjugate, count: int) -> Conjugate:
+    """As a mixture of `count` components, of which any new ones have no weight."""
+    prior = form.prior
+    if "first" not in prior:
+        normal = form.family == "normal"
+        a, b = (
+            (prior["centre"], prior["sd"] / prior["weight"] ** 0.5)
+            if normal
+            else (prior["alpha"], prior["beta"])
+        )
+        prior = prior | {name: x[:, None] for name, x in zip(_TABLES, (a, b, a * np.nan, a * 0), strict=True)}
+    tables = {name: prior[name].take(np.arange(count), axis=1, mode="clip") for name in _TABLES}
+    tables["log_weights"][:, prior["first"].shape[1] :] = -np.inf
+    return replace(form, prior=tables | {name: prior[name] for name in ("trials", "sd") if name in prior})
+
 
 class MixtureBelief(conjugate.ConjugateBelief):
+    def __init__(self, members: list[Member], replicates: int) -> None:
+        count = max(form.prior["first"].shape[1] for _, form, _ in members if "first" in form.prior)
+        super().__init__([(model, _padded(form, count), arms) for model, form, arms in members], replicates)
+        self.members = members
+
     @abstractmethod
     def _updated(self, a: Floats, b: Floats, points: Floats) -> tuple[list[Family], Floats, Floats]:
         """Each component's posterior; its log marginal likelihood; and that of a point mass in its place.
@@ -29,8 +74,7 @@ class MixtureBelief(conjugate.ConjugateBelief):
 
     def natural(self) -> Mixture:  # type: ignore[override]
         a, b, points, log_weights = (
-            np.ascontiguousarray(self.prior[name].transpose(2, 0, 1))
-            for name in ("first", "second", "points", "log_weights")
+            np.ascontiguousarray(self.prior[name].transpose(2, 0, 1)) for name in _TABLES
         )
         parts, spread, pointed = self._updated(a, b, points)
         weights = special.softmax(log_weights + np.where(np.isnan(points), spread, pointed), axis=0)
