@@ -7,8 +7,10 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
+from pymc.distributions.custom import CustomSymbolicDistRV
 from pymc.distributions.distribution import DiracDeltaRV
-from pymc.distributions.mixture import _BaseMixtureRV
+from pymc.distributions.mixture import _BaseMixtureRV, _HurdleRV
+from pymc.logprob.abstract import MeasurableOp
 from pytensor.graph import Variable
 
 from bayesbandit.arms.analysis import varies_with
@@ -78,7 +80,7 @@ class Component:
             return density, mass
         low, high = self.bounds
         below = self.picked(pm.logcdf(self.rv, own))
-        above = self.picked(log_survival(self.rv, own - 1 if self.is_whole else own))
+        above = self.picked(log_survival(self.rv, pt.ceil(self.spread(x)) - 1 if self.is_whole else own))
         density = pt.switch(pt.eq(x, low), below, pt.switch(pt.eq(x, high), above, density))
         outside = (x < low) | (x > high)
         return pt.switch(outside, -np.inf, density), (mass & ~outside) | pt.eq(x, low) | pt.eq(x, high)
@@ -92,7 +94,11 @@ def components(rv: Variable, shape: tuple[int, ...]) -> list[Component]:
 
 def _components(rv: Variable, batch: tuple[int, ...]) -> list[Component]:
     op = rv.owner.op
-    if isinstance(op, CensoredRV):
+    if isinstance(op, CustomSymbolicDistRV) and op.inline_logprob:  # Its density is that of its `dist`.
+        inner = op.fgraph.bind(rv.owner.inputs)[rv.index]
+        if isinstance(inner.owner.op, _BaseMixtureRV) or _is_censored(inner):
+            return _components(inner, batch)
+    if _is_censored(rv):
         inner, *ends = rv.owner.inputs
         low, high = (pt.broadcast_to(end.astype("float64"), batch) for end in ends)
         return [
@@ -112,6 +118,13 @@ def _components(rv: Variable, batch: tuple[int, ...]) -> list[Component]:
     valid = pt.isclose(weights.sum(axis=-1, keepdims=True), 1) & pt.all(weights >= 0, axis=-1, keepdims=True)
     weights = pt.switch(valid, weights, 0.0)
     return [replace(c, weight=c.weight * weights[..., k]) for k, group in enumerate(groups) for c in group]
+
+
+def _is_censored(x: Variable) -> bool:
+    if x.owner.op != pt.clip:
+        return isinstance(x.owner.op, CensoredRV)
+    drawn = [v.owner is not None and isinstance(v.owner.op, MeasurableOp) for v in x.owner.inputs]
+    return drawn == [True, False, False]
 
 
 def _within(bounds: tuple[Variable, Variable], low: Variable, high: Variable) -> tuple[Variable, Variable]:
@@ -137,12 +150,15 @@ def log_shares(parts: list[Component], x: Variable, parameters: list[Variable]) 
     return [pt.switch(at_atom & ~mass, -np.inf, term) for term, mass in terms]
 
 
+def mixes_masses(rv: Variable, shape: tuple[int, ...]) -> bool:
+    """Whether PyMC's density is at fault. That of a hurdle, or of one censored distribution, is not."""
+    parts = components(rv, shape) if rv.dtype.startswith("float") else []
+    hurdle = isinstance(rv.owner.op, _HurdleRV) and len(parts) == 2 and not parts[1].has_mass
+    return len(parts) > 1 and any(c.has_mass for c in parts) and not hurdle
+
+
 def log_density(rv: Variable, x: Variable, shape: tuple[int, ...], parameters: list[Variable]) -> Variable:
     """`pm.logp`, with every point mass of a mixture counted as a mass."""
-    parts = components(rv, shape) if rv.dtype.startswith("float") else []
-    masses = any(c.has_mass for c in parts)
-    # PyMC's own density of a hurdle, or of one censored distribution, is right already.
-    hurdle = type(rv.owner.op).__name__ == "_HurdleRV" and len(parts) == 2 and not parts[1].has_mass
-    if len(parts) < 2 or not masses or hurdle:
+    if not mixes_masses(rv, shape):
         return pm.logp(rv, x)
-    return pt.logsumexp(pt.stack(log_shares(parts, x, parameters)), axis=0)
+    return pt.logsumexp(pt.stack(log_shares(components(rv, shape), x, parameters)), axis=0)

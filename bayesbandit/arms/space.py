@@ -10,9 +10,10 @@ from pytensor.graph import Variable
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor import TensorConstant
 
+from bayesbandit.arms.components import log_density, mixes_masses
 from bayesbandit.arms.latent import coordinates_of
 from bayesbandit.arms.model import RewardModel, Values
-from bayesbandit.arms.programs import Program, random_program, replaced
+from bayesbandit.arms.programs import Program, constant_value, random_program, replaced
 from bayesbandit.checks import Floats, Ints
 
 _FARTHEST = 700.0  # On a log or logit scale, floats end here.
@@ -52,6 +53,9 @@ class Space:
         rows = max((max(v.data.shape, default=1) for v in held if isinstance(v, TensorConstant)), default=1)
         self._at_once = max(_PIECE // max(rows, 1), 8) if rows > _FEW_ROWS else None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return space_of, (self.model,)
+
     def in_pieces(self, graph: list[Variable]) -> list[Variable]:
         """A graph of the parameters' `value` as one of `pieces`."""
         known: dict[Variable, Variable] = {}
@@ -63,17 +67,21 @@ class Space:
         return self.in_pieces([p.value for p in self.model.parameters])
 
     def natural_graphs(self) -> list[Variable]:
-        """PyMC's log density of each parameter and each piece of evidence, given the parameters' `value`."""
+        """The log density of each parameter, then of each piece of evidence, given the parameters' `value`."""
         model, source = self.model, self.model.source
         blanks = {rv: rv.type() for rv in model.free}
         given = {rv: source.rvs_to_values[rv] for rv in source.observed_RVs} | blanks
+        values = {blanks[rv]: p.value for rv, p in zip(model.free, model.parameters, strict=True)}
         densities = transformed_conditional_logp(
             [*model.free, *source.observed_RVs], rvs_to_values=given, rvs_to_transforms={}
         )
-        terms = model.frozen([*densities, *replaced(source.potentials, given)])
-        return replaced(
-            terms, {blanks[rv]: p.value for rv, p in zip(model.free, model.parameters, strict=True)}
-        )
+        terms = replaced(model.frozen([*densities, *replaced(source.potentials, given)]), values)
+        for index, rv in enumerate(source.observed_RVs, len(model.free)):
+            others = {key: x for key, x in given.items() if key is not rv}
+            own, data = replaced(model.frozen([*replaced([rv], others), given[rv]]), values)
+            if mixes_masses(own, shape := tuple(constant_value(data.shape).tolist())):
+                terms[index] = log_density(own, data, shape, list(values.values()))
+        return terms
 
     def prior_graphs(self) -> list[Variable]:
         """The log density of each of `pieces`, and then of each piece of evidence that the model holds."""

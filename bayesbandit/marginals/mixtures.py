@@ -90,6 +90,7 @@ class Mixture(Independent):
     def variables(self) -> Floats:
         table = np.stack([part.variables() for part in self.parts], axis=1)  # type: ignore[misc]
         if not (spread := np.isnan(self.points)).all():
-            for plane, value in enumerate((q.NORMAL, self.points, 0, q.IDENTITY, 0, 1)):
-                table[plane] = np.where(spread, table[plane], value)
+            point = self._planes(q.NORMAL, 0, 0, q.IDENTITY, 0, 1)[:, None]
+            table = np.where(spread, table, point)
+            table[q.A] = np.where(spread, table[q.A], self.points)
         return np.concatenate([table, self.weights[None]])

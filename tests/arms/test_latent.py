@@ -81,6 +81,16 @@ PRIORS = {
         ),
         lambda x: np.where(x >= 1, 1, 0.2 * (x >= 0) + 0.3 * normal(x) + 0.5 * gamma(x, 2)),
     ),
+    "custom mixture": (
+        lambda: pm.CustomDist("x", 0.3, dist=lambda w, size: spike(w, pm.Normal.dist(size=size))),
+        lambda x: 0.3 * (x >= 0) + 0.7 * normal(x),
+    ),
+    "custom clip": (
+        lambda: pm.CustomDist(
+            "x", 0.5, dist=lambda m, size: pm.math.clip(pm.Normal.dist(m, size=size), 0, 1)
+        ),
+        lambda x: np.where(x >= 1, 1, (x >= 0) * normal(x, 0.5)),
+    ),
     "points only": (
         lambda: pm.Mixture("x", [0.25, 0.75], pm.DiracDelta.dist([0.0, 0.7])),
         lambda x: 0.25 * (x >= 0) + 0.75 * (x >= 0.7),
@@ -125,6 +135,18 @@ def test_each_element_has_a_label_whose_weights_and_components_may_be_learnt():
     pieces = [np.rint(x) if i in space.discrete else x for i, x in enumerate(space.split(points, (200,)))]
     pull = ([1, 2, 3] - points[:, 5:8]) / sd**2 + labels * (points[:, 8:] - x) / 4
     assert slope(*pieces)[0] == pytest.approx(pull)
+
+
+def test_a_point_mass_in_a_models_own_data_is_a_mass():
+    def prior():
+        share = pm.Beta("share", 1, 1)
+        parts = [pm.DiracDelta.dist(0.0), pm.Normal.dist(0, 0.01)]
+        pm.Mixture("earlier", [1 - share, share], parts, observed=pm.Data("data", [0, 0, 0, 0.01]))
+        return share
+
+    share = np.array([0.2, 0.7])
+    evidence = space_for(prior).log_prior(special.logit(share)[:, None])[1]
+    assert evidence == pytest.approx(np.log((1 - share) ** 3 * share * stats.norm.pdf(0.01, 0, 0.01)))
 
 
 def test_a_mixture_of_vectors_has_one_label():
