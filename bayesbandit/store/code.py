@@ -90,7 +90,8 @@ def _instructions(code: CodeType) -> list[_Instruction]:
 
 def _interleave(found: list[_Instruction]) -> None:
     """Rewrite a last BUILD_CONST_KEY_MAP as BUILD_MAP, unless its values branch."""
-    keys, starts, depth = found[-2].value, [], 0
+    keys, depth = found[-2].value, 0
+    starts: list[_Instruction] = []
     for step in reversed(found[:-2]):
         if step.jumps:
             return

@@ -219,6 +219,13 @@ def _library_closure(function: FunctionType) -> _Node:
     return _Node(name, parts, parts)
 
 
+def _is_written(member: Any) -> bool:
+    """Whether it is a function of the user's, perhaps decorated, and not one that a dataclass made."""
+    inner = inspect.unwrap(member) if isinstance(member, FunctionType) else None
+    own = isinstance(inner, FunctionType) and written_by_user(inner)
+    return own and "__create_fn__" not in inner.__code__.co_qualname  # type: ignore[union-attr]
+
+
 def _class(kind: type) -> _Node:
     """Less what Python, dataclasses, enumerations and named tuples put there, which releases change."""
     parts: dict[str, Any] = {"bases": kind.__bases__, "metaclass": type(kind)}
@@ -226,12 +233,10 @@ def _class(kind: type) -> _Node:
         inner = (
             getattr(member, "__func__", member) if isinstance(member, staticmethod | classmethod) else member
         )
-        written = isinstance(inner, FunctionType) and written_by_user(inner := inspect.unwrap(inner))
-        written = written and "__create_fn__" not in inner.__code__.co_qualname
         made = name.startswith("_") and (name.endswith("_") or (issubclass(kind, tuple) and callable(inner)))
         if name.startswith("__annotate") or name == "_abc_impl" or inspect.ismemberdescriptor(member):
             continue
-        if written or not made:
+        if not made or _is_written(inner):
             parts[f"attribute {name}"] = member
     for field in dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ():
         given = (x for x in (field.default, field.default_factory) if x is not dataclasses.MISSING)
@@ -317,6 +322,8 @@ def _object(thing: Any) -> _Node:
         for name in (sorted(state) if named else ())
         if not isinstance(inspect.getattr_static(kind, name, None), cached_property)
     }
+    if module_of(kind).startswith("bayesbandit."):
+        attributes.pop("__pydantic_private__", None)  # The folder that a design was read in.
     # An upgrade may add an argument, or change what a library's object keeps beside its arguments.
     library = not written_by_user(kind) and module_of(kind).partition(".")[0] not in sys.stdlib_module_names
     optional = [

@@ -15,6 +15,7 @@ import pytest
 
 from bayesbandit.running import local, remote
 from bayesbandit.running.blocks import run_blocks, split
+from bayesbandit.running.results import versions
 
 BLOCKS = split(23, 2, seed=5)
 
@@ -76,6 +77,32 @@ def test_a_run_outlives_a_killed_worker(route):
 
     with pytest.warns(RuntimeWarning, match="worker process died"):
         assert table(dying, workers=2)[:, :2].tolist() == expected()
+
+
+def test_a_worker_on_another_python_is_refused():
+    theirs = json.loads(versions()) | {"python": "3.99.0"}
+    with pytest.raises(ValueError, match=r"started with 3\.99\.0.*bytecode"):
+        remote.run_block("other", ("", 0), BLOCKS[0], (json.dumps(theirs), b""))
+
+
+def test_a_library_imported_after_or_during_a_run_keeps_to_one_thread():
+    code = """
+from concurrent.futures import ThreadPoolExecutor
+from threadpoolctl import threadpool_info
+from bayesbandit.running.blocks import run_blocks, split
+
+def threads(block, report):
+    import sklearn.ensemble
+    report(0.5)
+    return {(x["user_api"], x["num_threads"]) for x in threadpool_info()}
+
+list(run_blocks(lambda block, report: 0, split(1, 1, 0), "", workers=1))
+for options in ({"workers": 1}, {"workers": 1}, {"executor": ThreadPoolExecutor(2)}):
+    for found in run_blocks(threads, split(2, 1, 0), "", **options):
+        assert ("openmp", 1) in found and {count for _, count in found} == {1}, found
+assert max(x["num_threads"] for x in threadpool_info() if x["user_api"] == "openmp") == 2
+"""
+    subprocess.run([sys.executable, "-c", code], env=os.environ | {"OMP_NUM_THREADS": "2"}, check=True)
 
 
 def test_no_fork_while_another_thread_works():
