@@ -49,6 +49,7 @@ def patients(progress: Progress, header: dict[str, Any]) -> pd.DataFrame:
     data, known, count = progress.design.data, progress.known(), len(progress)
     ledger, kept = known.ledger, {name: header[name] for name in terms.FIELDS}
     rows, outcomes = [record.body for record in progress.enrolments], pd.Series(ledger.outcome[0, :count])
+    spelled = bool(outcomes.dropna().isin(list(data.numbers.values())).all())
     names = covariate_columns(progress.rules)
     covariates = {
         names.get(name, name): [row["covariates"][name] for row in rows]
@@ -64,13 +65,13 @@ def patients(progress: Progress, header: dict[str, Any]) -> pd.DataFrame:
             column["arm"]: [row["arm"] for row in rows],
             column["probability"]: ledger.chance[0, :count],
             **covariates,
-            column["outcome"]: outcomes.map(data.spelling),
+            column["outcome"]: outcomes.map(data.spelling) if spelled else outcomes,
             **({data.event: (~ledger.censored[0] + 0.0 * outcomes).astype("Int64")} if data.event else {}),
             column["censored"]: ledger.censored[0],
             **({column["at_risk"]: ~progress.resolved} if progress.pace.timed else {}),
             column["lost"]: progress.lost[:count],
             exports.SEQUENCE: range(1, count + 1),
-            exports.RECORD: exports.record_cells(kept, _minutes(progress), known),
+            exports.RECORD: exports.record_cells(kept, _minutes(progress), known, spelled),
         }
     )
 

@@ -24,6 +24,7 @@ from bayesbandit.policies.base import checked_horizon, checked_policy
 from bayesbandit.running.blocks import resolved_seed
 from bayesbandit.running.tabular import read_rewards
 from bayesbandit.store import StoreError
+from bayesbandit.tables.order import is_sorted
 
 MOST_DECISIONS = 10_000_000
 _NOT_GIVEN: Any = object()
@@ -326,6 +327,11 @@ class LiveBandit(Readings):
         if isinstance(source, Hashable) and source in arms.names:
             raise ValueError(f"Pass the rewards of arm {source!r} too.")
         table = read_rewards(source, arms, context, columns, values, options)
+        if self._agent.memory is not None and is_sorted(table.feedback.arms):
+            raise ValueError(
+                f"{table.column.table.name} is sorted by arm, but {self.policy!r} forgets. Put its rows in "
+                "order of time."
+            )
         ids = list(itertools.compress(table.ids or (), table.known))
         self._journal.check_new(ids)
         try:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesbandit.actions import Budget
+from bayesbandit.actions.points import Points
 from bayesbandit.arms import Arms
 from bayesbandit.arms.model import RewardModel
 from bayesbandit.checks import brief, direction
@@ -137,6 +138,9 @@ class Roster:
             if header[name] != value:
                 raise self._refusal(f"{name}={header[name]!r}, not {value!r}")
         older = header if migrations.outdated(header) else None
+        # A Gaussian process's fingerprint does not give away its arguments, as a stock model's does.
+        former = "; in release 0.1.0 the defaults were .with_gp(mean=0, sd=1, noise_sd=1)"
+        self._former = former if older and isinstance(given.arms, Points) else ""
         if older:
             header = migrations.of_bandit(older, given.policy, POLICIES)
         policy, passed = self._policy(header["policy"], given.policy), given.priced(header.get("actions"))
@@ -204,7 +208,7 @@ class Roster:
                     )
                 text = "; ".join(" ".join(line.split()) for line in fingerprint["text"].splitlines())
                 raise self._refusal(
-                    f"another model for arm {name!r} ({text}), which differs in its {difference}"
+                    f"another model for arm {name!r} ({text}), which differs in its {difference}{self._former}"
                 )
             return name, model
         models = list(dict.fromkeys(model for _, model in self._passed.values()))

@@ -17,7 +17,7 @@ import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -268,7 +268,8 @@ def _special(thing: Any) -> _Node | None:
     if isinstance(thing, pd.Index):
         return _listed("index", [tuple(thing.names), thing.to_numpy()])
     if not written_by_user(kind):
-        if callable(thing) and "__wrapped__" in getattr(thing, "__dict__", ()):  # Cached, or compiled.
+        wraps = callable(thing) and "__wrapped__" in getattr(thing, "__dict__", ())
+        if wraps and not isinstance(thing, partial):  # Cached, or compiled.
             return _Node("wrapper", {"function": thing.__wrapped__})
         if kind.__name__.endswith("_frozen") and type(getattr(thing, "dist", None)).__name__.endswith("_gen"):
             return _listed("distribution", [type(thing.dist), thing.args, dict(sorted(thing.kwds.items()))])

@@ -50,7 +50,7 @@ RULES = [
     {"allocation": {"rule": "thompson", "floor": 0.1}},
     {"control": None, "allocation": {"rule": "thompson"}},
     {"allocation": {"block": 6}, "data": {"probability": "chance", "id": "patient", "enrolled": "day"}},
-    {"platform": {"opens": {"B": 1}}, "data": {"decimal": ","}},
+    {"platform": {"opens": {"B": 1}}, "data": {"decimal": ",", "values": {"no": 0, "gone": "lost"}}},
     {"stopping": {"superiority": 0.7, "on_superiority": "promote"}},
     {"stopping": {"keep": 1, "superiority": 0.99}},
 ]

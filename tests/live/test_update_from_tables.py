@@ -92,3 +92,12 @@ def test_a_refused_table_does_not_name_the_features(tmp_path, stored):
     assert bandit.log().empty
     bandit.update(table.assign(reward=1), context=["x", "y"])
     assert bandit._journal.observations().context.tolist() == [[1, 2]]
+
+
+def test_a_table_sorted_by_arm_is_refused_by_a_policy_that_forgets():
+    arms = dict.fromkeys("ab", bb.arms.beta_bernoulli())
+    bandit = bb.Bandit(arms, bb.policies.Forgetful(discount=0.9))
+    with pytest.raises(ValueError, match="sorted by arm"):
+        bandit.update(pd.DataFrame({"arm": ["a"] * 20 + ["b"] * 20, "reward": 1}))
+    bandit.update(pd.DataFrame({"arm": ["a", "b"] * 20, "reward": 1}))
+    assert "0 pending" in repr(bandit) and bandit.log()["count"].tolist() == [40]

@@ -52,6 +52,7 @@ CHANGES = [
     ("import enum\nclass A(enum.Enum):\n X = @\nf = lambda: A.X.value", "1", "2"),
     ("import types\nS = types.SimpleNamespace(x=@)\nf = lambda: S.x", "1", "2"),
     ("import functools\nf = functools.partial(max, @)", "1", "2"),
+    ("from functools import *\ndef g(x): return x\nf = update_wrapper(partial(g, @), g)", "1", "2"),
     ("import functools\n@@functools.wraps(max)\ndef f(q): return @", "1", "2"),
     ("import functools\n@@functools.cache\ndef f(q): return @", "1", "2"),
     ("import fractions, pathlib\nf = fractions.Fraction(@, 3), pathlib.Path('a/b')", "1", "2"),

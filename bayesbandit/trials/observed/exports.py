@@ -48,12 +48,15 @@ class Export:
     edited: bool
 
 
-def record_cells(terms: Terms, minutes: Minutes, records: Records) -> list[str | None]:
-    """A cell for each patient: the terms beside the first, and each look beside the last before it."""
+def record_cells(terms: Terms, minutes: Minutes, records: Records, spelled: bool) -> list[str | None]:
+    """A cell for each patient: the terms beside the first, and each look beside the last before it.
+
+    Outcomes are `spelled` as in data.values, unless some were recorded as numbers that it has no word for.
+    """
     cells: list[dict[str, Any]] = [{} for _ in range(len(records))]
     if cells:
         cells[0] = {"terms": terms, "next": minutes.next, "calendar": minutes.calendar}
-        cells[0] |= {"patients": _checksum(records), "looks": len(minutes.looks)}
+        cells[0] |= {"patients": _checksum(records), "looks": len(minutes.looks), "spelled": spelled}
     for number, (look, enrolled) in enumerate(
         zip(minutes.looks, minutes.enrolled(), strict=True) if cells else ()
     ):
@@ -93,7 +96,9 @@ def read_export(design: Design, source: Any) -> Export | None:
     rules = careful_rules(design := with_prior(design, prior))
     if adopt(design, rules, terms):
         return None
-    in_order = rules.under(data=data.given() | {"enrolled": SEQUENCE})
+    in_order = rules.under(
+        data=data.given() | {"enrolled": SEQUENCE} | ({} if record.get("spelled") else {"values": None})
+    )
     records = read_records(in_order, source)
     period = np.searchsorted(minutes.enrolled(), table[SEQUENCE].numbers(), side="left")
     records.ledger = replace(records.ledger, period=np.sort(period)[None])
