@@ -208,7 +208,8 @@ class Roster:
                     )
                 text = "; ".join(" ".join(line.split()) for line in fingerprint["text"].splitlines())
                 raise self._refusal(
-                    f"another model for arm {name!r} ({text}), which differs in its {difference}{self._former}"
+                    f"another model for arm {name!r} ({text}), which differs in its {difference}"
+                    + self._former
                 )
             return name, model
         models = list(dict.fromkeys(model for _, model in self._passed.values()))

@@ -35,6 +35,7 @@ place of another node. Its `optional` parts may be absent under another release,
 _MOST_SPELLED_OUT = 1000
 _ROUNDING = 1e-12  # How far an upgrade may move a constant that a library worked out.
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
+_LABELS = {"__annotate__", "__annotations__", "__doc__", "__module__", "__type_params__"}
 _COLLECTING = {"append", "extend", "add"}
 
 
@@ -253,6 +254,8 @@ def _special(thing: Any) -> _Node | None:
         return _listed("generator", [seed] if isinstance(seed, int) and seed < 2**64 else [])
     if isinstance(thing, CodeType):
         return _listed("code", map(compiled_digest, nested(thing)))
+    if kind is partial:
+        return _listed("partial", [thing.func, thing.args, dict(sorted(thing.keywords.items()))])
     if isinstance(thing, MethodType):
         return _Node("method", {"function": thing.__func__, "object": thing.__self__})
     if isinstance(thing, property | staticmethod | classmethod | cached_property):
@@ -268,8 +271,7 @@ def _special(thing: Any) -> _Node | None:
     if isinstance(thing, pd.Index):
         return _listed("index", [tuple(thing.names), thing.to_numpy()])
     if not written_by_user(kind):
-        wraps = callable(thing) and "__wrapped__" in getattr(thing, "__dict__", ())
-        if wraps and not isinstance(thing, partial):  # Cached, or compiled.
+        if callable(thing) and "__wrapped__" in getattr(thing, "__dict__", ()):  # Cached, or compiled.
             return _Node("wrapper", {"function": thing.__wrapped__})
         if kind.__name__.endswith("_frozen") and type(getattr(thing, "dist", None)).__name__.endswith("_gen"):
             return _listed("distribution", [type(thing.dist), thing.args, dict(sorted(thing.kwds.items()))])
@@ -321,7 +323,7 @@ def _object(thing: Any) -> _Node:
     attributes = {
         name: state[name]
         for name in (sorted(state) if named else ())
-        if not isinstance(inspect.getattr_static(kind, name, None), cached_property)
+        if name not in _LABELS and not isinstance(inspect.getattr_static(kind, name, None), cached_property)
     }
     if module_of(kind).startswith("bayesbandit."):
         attributes.pop("__pydantic_private__", None)  # The folder that a design was read in.

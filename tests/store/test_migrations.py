@@ -63,8 +63,8 @@ def test_a_bandit_opens_once_its_old_prior_is_stated_as_the_refusal_prints_it(fa
 def test_the_refusal_of_an_old_gaussian_process_gives_its_defaults(tmp_path):
     path, box = released("process", tmp_path), bb.actions.Box({"dose": (0, 1)})
     with pytest.raises(StoreError, match=re.escape("with_gp(mean=0, sd=1, noise_sd=1)")):
-        bb.Bandit(box.with_gp(size=4), store=path)
-    assert bb.Bandit(box.with_gp(mean=0, sd=1, noise_sd=1, size=4), store=path).choose().id == 1
+        bb.Bandit(box.with_gp(), store=path)
+    assert bb.Bandit(box.with_gp(mean=0, sd=1, noise_sd=1), store=path).choose().id == 1
 
 
 def test_an_old_prior_stands_whatever_the_scenarios_now_say(tmp_path):
