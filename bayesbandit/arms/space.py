@@ -67,7 +67,7 @@ class Space:
         return self.in_pieces([p.value for p in self.model.parameters])
 
     def natural_graphs(self) -> list[Variable]:
-        """The log density of each parameter, then of each piece of evidence, given the parameters' `value`."""
+        """The log density of each parameter, then each piece of evidence, given the parameters' `value`."""
         model, source = self.model, self.model.source
         blanks = {rv: rv.type() for rv in model.free}
         given = {rv: source.rvs_to_values[rv] for rv in source.observed_RVs} | blanks
