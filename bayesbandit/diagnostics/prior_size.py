@@ -25,7 +25,7 @@ def prior_size(model: RewardModel, cases: Floats, rng: Random) -> Floats:
     match structure_of(model):
         case Known():
             return np.full(model.outputs, np.inf)
-        case Conjugate(family=family, prior=prior):
+        case Conjugate(family=family, prior=prior) if family in _PSEUDO_COUNTS:
             return _PSEUDO_COUNTS[family](prior) + np.zeros(model.outputs)
     pulls = int(np.clip(512 // model.outputs, 4, 128))
     cases = np.zeros((1, 0)) if model.context_example is None else cases
