@@ -145,6 +145,9 @@ class Study:
                 return Assignment(first["patient"], first["arm"], False)
             if missing := [name for name in self._covariate_names() if name not in given]:
                 raise ValueError(f"The design needs this patient's {', '.join(missing)}. Give each a value.")
+            if (features := self._rules.arms.features) is not None:
+                now = {self.design.model.time: progress_of(self._rules, np.array(len(progress)))} | given
+                features.checked(np.array([now[name] for name in self._rules.features], float))
             dated = progress.pace.timed or self.design.looks.dates
             if time is None and dated:
                 raise ValueError("The design goes by the calendar. Give the time since the trial began.")

@@ -66,11 +66,26 @@ def model_difference(model: RewardModel, fingerprint: Mapping[str, Any]) -> str 
         answers = _answers(model, values, context, tuple(fingerprint["rewards"]))
     except ValueError:
         return "context"
+    single = model.single or any(map(_is_single, values.values()))
     for name, packed in fingerprint["answers"].items():
         ours, theirs = answers.get(name), unpack_array(packed)
-        if ours is None or not np.allclose(ours, theirs, rtol=1e-7, atol=1e-9, equal_nan=True):
+        if ours is None or not _agree(ours, theirs, single):
             return name
     return None
+
+
+def _is_single(numbers: Floats) -> bool:
+    """Whether these were worked out in float32: they have its 24 bits, and neither fewer nor more."""
+    bits = np.frexp(np.unique(numbers[np.isfinite(numbers)]))[0] * 2.0**24
+    return bool((bits % 16 != 0).sum() > 4 and (bits % 1 == 0).all())
+
+
+def _agree(ours: Floats, theirs: Floats, single: bool) -> bool:
+    """The first release read a float32 model in `single` precision, which loses a far tail altogether."""
+    if single:
+        lost = (theirs == -np.inf) & (ours < -15)
+        return bool((np.isclose(ours, theirs, rtol=1e-4, atol=1e-4, equal_nan=True) | lost).all())
+    return np.allclose(ours, theirs, rtol=1e-7, atol=1e-9, equal_nan=True)
 
 
 def stock_call(
@@ -87,7 +102,7 @@ def stock_call(
 
 
 def _outline(model: RewardModel) -> dict[str, Any]:
-    example, dims = model.context_example, model.dims.get(model.source.name_for("context"), ())
+    example, dims = model.context_example, model.context_dims
     return {
         "parameters": {p.name: [list(p.shape), p.reshaped] for p in model.parameters},
         "own data": sorted(variable.name for variable in model.evidence),

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from bayesbandit.arms import Arms
+from bayesbandit.arms.axes import axes, held_labels, held_name
 from bayesbandit.arms.model import RewardModel, Values
 from bayesbandit.arms.programs import has_sampler
 from bayesbandit.arms.recognition import structure_of
@@ -48,7 +49,7 @@ def posterior_tree(
     cases = contexts_averaged(arms, data, context)
     posterior = belief.refined().draws(rng, draws)
     prior = [prior_draws(group.model, group.arms, draws, rng) for group in posterior]
-    log_prior = _by_arm(arms, [(group, _log_prior(group)) for group in posterior], draws, scalar=True)
+    log_prior = _by_arm(arms, [(group, _log_prior(group)) for group in posterior], draws)
     groups = {
         "posterior": _variables(arms, posterior, cases, context, draws),
         "prior": _variables(arms, prior, cases, context, draws),
@@ -189,12 +190,12 @@ def _variables(
     return _by_arm(arms, named, draws).assign(mean_reward=((*_SAMPLE, "arm"), means[None]))
 
 
-def _by_arm(arms: Arms, named: list[tuple[Draws, Values]], draws: int, scalar: bool = False) -> xr.Dataset:
+def _by_arm(arms: Arms, named: list[tuple[Draws, Values]], draws: int) -> xr.Dataset:
     """Variables of one name share an array, which is NaN for arms whose model has no such variable."""
     pieces: dict[str, list[xr.DataArray]] = {}
     for group, values in named:
         for name, x in values.items():
-            piece = _labelled(group.model, name, x[0], scalar)
+            piece = _labelled(group.model, name, x[0])
             piece = (
                 piece.isel(copy=0) if arms.joint else piece.rename(copy="arm").assign_coords(arm=group.arms)
             )
@@ -211,21 +212,24 @@ def _by_arm(arms: Arms, named: list[tuple[Draws, Values]], draws: int, scalar: b
         )
         for dim in whole.dims:  # Two models may give one name to different axes.
             if any(dim in other.dims and not other[dim].equals(whole[dim]) for other in variables.values()):
-                whole = whole.rename({dim: f"{name}_{dim}"})
-        variables[name.replace("/", "_")] = whole.expand_dims("chain").transpose(*_SAMPLE, ...)
-    return xr.Dataset(variables, coords)
+                whole = whole.rename({dim: f"{held_name(name)}_{dim}"})
+        variables[name] = whole.expand_dims("chain").transpose(*_SAMPLE, ...)
+    taken, held = {*coords, *(dim for variable in variables.values() for dim in variable.dims)}, {}
+    for name, variable in variables.items():
+        own = held_name(name)
+        while own in taken or (own != name and own in variables):
+            own += "_"
+        taken.add(own)
+        held[own] = variable
+    return xr.Dataset(held, coords)
 
 
 def _alike(one: xr.DataArray, other: xr.DataArray) -> bool:
     return one.dims == other.dims and all(one[dim].equals(other[dim]) for dim in one.dims if dim != "arm")
 
 
-def _labelled(model: RewardModel, name: str, values: Any, scalar: bool) -> xr.DataArray:
-    given = () if scalar else model.dims.get(name, ())
-    padded = [*given, *[None] * values.ndim]
-    reserved = (None, *_SAMPLE, *(() if model.arm_names else ("arm",)))
-    dims = [f"{name}_dim_{i}" if padded[i] in reserved else padded[i] for i in range(values.ndim - 2)]
-    coords = {dim: model.coords[dim] for dim in dims if dim in model.coords and dim != "arm"}
+def _labelled(model: RewardModel, name: str, values: Any) -> xr.DataArray:
+    dims, coords = axes(model, name, values.ndim - 2)
     return xr.DataArray(np.array(values), coords, ("copy", "draw", *dims))
 
 
@@ -267,5 +271,5 @@ def _data_groups(arms: Arms, data: Feedback, dtype: type) -> dict[str, xr.Datase
     observed = xr.Dataset({"reward": ("observation", data.rewards.astype(dtype))}, coords)
     if arms.features is not None:
         constants["context"] = (("observation", "feature"), data.context)
-        coords["feature"] = arms.features.names or np.arange(arms.features.size)
+        coords["feature"] = held_labels(arms.features.names or range(arms.features.size))
     return {"observed_data": observed, "constant_data": xr.Dataset(constants, coords)}

@@ -37,6 +37,14 @@ def pack_value(name: str, value: Any) -> Any:
         return {"duration": pd.Timedelta(value).isoformat()}
     if type(value) is dt.date:
         return {"date": value.isoformat()}
+    if isinstance(value, pd.Period):
+        return {"period": [value.ordinal, value.freqstr]}
+    if isinstance(value, pd.Interval):  # As pd.cut makes. An end may be infinite, which JSON lacks.
+        ends = [
+            str(end) if end in (-math.inf, math.inf) else pack_value(name, end)
+            for end in (value.left, value.right)
+        ]
+        return {"interval": [*ends, value.closed]}
     if isinstance(value, tuple):
         return {"tuple": [pack_value(name, part) for part in value]}
     plain = value.item() if isinstance(value, np.number | np.bool_) else value
@@ -49,6 +57,12 @@ def unpack_value(packed: Any) -> Any:
     if not isinstance(packed, dict):
         return packed
     ((kind, content),) = packed.items()
+    if kind == "period":
+        return pd.Period(ordinal=content[0], freq=content[1])
+    if kind == "interval":
+        return pd.Interval(
+            *(float(x) if isinstance(x, str) else unpack_value(x) for x in content[:2]), content[2]
+        )
     if kind == "tuple":
         return tuple(map(unpack_value, content))
     return {"timestamp": pd.Timestamp, "duration": pd.Timedelta, "date": dt.date.fromisoformat}[kind](content)
