@@ -19,6 +19,7 @@ from pytensor.graph import Apply, Constant, Variable, rewrite_graph, vectorize_g
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomGeneratorType
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, unflatten_index_variables
 from scipy.sparse import issparse
 
 from bayesbandit.arms.steps import Step, numpy_step
@@ -71,6 +72,8 @@ class _Plan:
                 self.values.append(copy.copy(variable.data) if isinstance(variable, Constant) else None)
                 if variable.owner is None and isinstance(variable.type, RandomGeneratorType):
                     self.generators.append(slots[variable])
+                elif variable.owner is None and not isinstance(variable, Constant):
+                    raise ValueError(f"The model reads `{variable}`, which has no value. Make it pm.Data.")
             return slots[variable]
 
         self.steps: list[tuple[Step, list[int], list[int], list[int]]] = [
@@ -85,6 +88,11 @@ class _Plan:
     def run(self, arrays: list[Any], rng: np.random.Generator | None) -> list[Any]:
         values = arrays + self.values[len(arrays) :]
         for slot in self.generators:
+            if rng is None:
+                raise ValueError(
+                    "The model uses a random variable that is not its own: one of another model, a bare "
+                    ".dist(), or a pm.Minibatch. Declare it in this model by name, and give data whole."
+                )
             values[slot] = rng
         with np.errstate(all="ignore"):
             for step, sources, targets, spent in self.steps:
@@ -104,7 +112,7 @@ def random_program(inputs: Sequence[Variable], outputs: Sequence[Variable], batc
     if all(
         isinstance(node.op, RandomVariable) and len(node.inputs) > 2  # The batch enters by a parameter.
         for node in toposort(inlined(outputs))
-        if any(isinstance(variable.type, RandomGeneratorType) for variable in node.inputs)
+        if _is_random(node)
     ):
         return Program(inputs, outputs, batch)
     draw, lock = pm.compile(inputs, outputs, on_unused_input="ignore"), threading.Lock()
@@ -121,6 +129,10 @@ def random_program(inputs: Sequence[Variable], outputs: Sequence[Variable], batc
         return [np.reshape(column, size + np.shape(column[0])) for column in zip(*draws, strict=True)]
 
     return one_by_one
+
+
+def _is_random(node: Apply) -> bool:
+    return any(isinstance(variable.type, RandomGeneratorType) for variable in node.inputs)
 
 
 def has_sampler(rv: Variable) -> bool:
@@ -180,6 +192,17 @@ def replaced(outputs: Sequence[Variable], replacements: Mapping[Variable, Variab
     return _rebuilt(outputs, lambda node, inputs: None, replacements)
 
 
+def _indices_clipped(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """In a branch that is not taken, an index may be out of range. Any other node is kept as it is."""
+    if isinstance(node.op, Subtensor | AdvancedSubtensor):
+        array, indices = inputs[0], unflatten_index_variables(inputs[1:], node.op.idx_list)
+        if all(isinstance(index, slice) or index.type.dtype != "bool" for index in indices):
+            lengths = zip(indices, array.shape, strict=False)
+            clipped = (i if isinstance(i, slice) else pt.clip(i, -n, n - 1) for i, n in lengths)
+            return [array[tuple(clipped)]]
+    return node.outputs if inputs == node.inputs else None
+
+
 def _simplified(outputs: Sequence[Variable], marker: Variable) -> list[Variable]:
     def plain(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         if isinstance(node.op, CheckParameterValue):  # Impossible parameters have no density.
@@ -190,7 +213,9 @@ def _simplified(outputs: Sequence[Variable], marker: Variable) -> list[Variable]
             condition, count = inputs[0], len(node.outputs)
             if all(isinstance(leaf, Constant) for leaf in graph_inputs([condition])):
                 return inputs[1 : 1 + count] if constant_value(condition) else inputs[1 + count :]
-            return [pt.switch(condition, *inputs[1 + i :: count]) for i in range(count)]
+            drawn = {v: v for v in ancestors(inputs) if v.owner and _is_random(v.owner)}  # Not to draw twice.
+            branches = _rebuilt(inputs[1:], _indices_clipped, drawn)
+            return [pt.switch(condition, *branches[i::count]) for i in range(count)]
         return None
 
     def mark(node: Apply, inputs: list[Variable]) -> list[Variable] | None:

@@ -73,3 +73,12 @@ def test_noise_inside_a_distribution_is_drawn_afresh_for_each_row():
     """A Weibull is built from a uniform that depends on no parameter."""
     draws = predictive(lambda: pm.Weibull("reward", 1, pm.InverseGamma("scale", 3, 2)))
     assert stats.kstest(draws, stats.lomax(3, scale=2).cdf).pvalue > 1e-4
+
+
+def test_a_branch_sees_the_same_draw_as_the_rest_of_the_prior():
+    def body():
+        first = pm.Normal("first", pm.Normal("w", shape=2)[0])
+        pm.Normal("reward", pm.Normal("second", pytensor.ifelse(first > 0, first, -first), 1e-9))
+
+    values = prior_values(read_model(written(body)), Random(1), 100)
+    assert values["second"] == pytest.approx(abs(values["first"]), abs=1e-7)

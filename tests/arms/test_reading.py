@@ -209,6 +209,7 @@ def test_a_float32_context_keeps_all_its_digits():
         (int, lambda w, x: w[pt.as_tensor([2, 0])[x[0]]], [1, 0], [2, 0]),
         (int, lambda w, x: pt.zeros(3)[x[0]].set(1.0) @ w, [1, 0], [-1, 0]),
         (int, lambda w, x: pt.switch(pt.eq(x[0], -1), 1, w[x[0]]), [-1, 0], [-2, 0]),
+        (int, lambda w, x: pytensor.ifelse(x[0] < 3, w[x[0]], w.mean()), [7, 0], [-1, 0]),
         (float, lambda w, x: w[x[0].astype("int32")], [2, 0.5], [-1, 0.5]),
         (float, lambda w, x: w[x[0].astype("uint8")], [2, 0.5], [257, 0.5]),
     ],
@@ -319,6 +320,15 @@ def test_dates_name_arms_as_dates():
     days = np.array(["2024-03-01", "2024-03-02"], "datetime64[ns]")
     joint = written(lambda: pm.Bernoulli("reward", pm.Beta("p", 1, 1, dims="arm"), dims="arm"), arm=days)
     assert bb.Bandit(joint).arms == list(pd.DatetimeIndex(days))
+
+
+@pytest.mark.parametrize(
+    ("stranger", "fault"),
+    [(pm.Normal.dist, "not its own"), (lambda: pt.scalar("z"), "`z`, which has no value")],
+)
+def test_a_variable_from_outside_the_model_is_refused(stranger, fault):
+    with pytest.raises(ValueError, match=fault):
+        bandit_of(lambda: pm.Normal("reward", pm.Normal("m") + stranger()))
 
 
 # Second outcomes.
