@@ -528,6 +528,7 @@ def test_an_added_arm_counts_towards_the_limit(monkeypatch):
     assert bandit.arms == [0, 1]
 
 
+@pytest.mark.validation
 def test_many_independent_arms_in_one_model_need_no_square():
     arms = joint(20_000, lambda: pm.Bernoulli("reward", pm.Beta("p", 1, 1, dims="arm"), dims="arm"))
     tracemalloc.start()
