@@ -9,40 +9,23 @@ from typing import Any
 
 import numpy as np
 from pytensor.graph import Variable
-from pytensor.graph.traversal import explicit_graph_inputs
-from pytensor.tensor.random import basic
 from scipy import special
 
 from bayesbandit.arms.analysis import is_analytic, is_smooth, varies_with
+from bayesbandit.arms.graphs import constant_or_none, distribution
 from bayesbandit.arms.model import Parameter, RewardModel, Values
-from bayesbandit.arms.programs import constant_value, replaced
 from bayesbandit.arms.space import space_of
 from bayesbandit.arms.structures import Conjugate, Mismatch
-from bayesbandit.checks import Floats, Ints
+from bayesbandit.checks import Bools, Floats, Ints
 
 PROBES = 24
 MOST_CATEGORIES_SQUARED = 4_000_000  # Times the arms of a joint model: what its probes grow with.
 
 
-def distribution(rv: Variable) -> tuple[str, list[Variable]]:
-    """The name and parameters of one of PyTensor's own distributions; a look-alike has no name."""
-    op = rv.owner.op
-    stock = type(op).__module__ in (
-        basic.__name__,
-        "pymc.distributions.continuous",
-        "pymc.distributions.multivariate",
-    )
-    known = stock and isinstance(op, basic.RandomVariable)
-    return (op.name, list(op.dist_params(rv.owner))) if known else ("", [])
-
-
 def fixed(model: RewardModel, graph: Variable, what: str) -> Floats:
-    if varies_with([graph], model.inputs):
+    if varies_with([graph], model.inputs) or (value := constant_or_none(graph)) is None:
         raise Mismatch(f"{what} is not a constant")
-    zeros = {v: np.zeros(v.type.shape, v.dtype) for v in explicit_graph_inputs([graph])}
-    return np.asarray(
-        constant_value(replaced([graph], {v: v.type.make_constant(x) for v, x in zeros.items()})[0]), float
-    )
+    return value
 
 
 def positive(values: Floats, what: str) -> Floats:
@@ -92,6 +75,11 @@ class Variates:
             return np.log(variates) @ (self.a - 1) + np.log1p(-variates) @ (self.b - 1)
         jacobian = 2.0 * np.repeat(self.inverted, [p.size for p in self.parameters])
         return np.log(variates) @ (self.a - 1 + jacobian) - variates @ self.b
+
+    def tables(self, source: Ints, flipped: Bools) -> dict[str, Floats]:
+        """The prior of each output, whose rate is the variate at `source` or, if `flipped`, 1 less it."""
+        a, b = self.a[source], self.b[source]
+        return {"alpha": np.where(flipped, b, a), "beta": np.where(flipped, a, b)}
 
 
 def matching_columns(wanted: Floats, candidates: Floats, what: str) -> Ints:
@@ -155,20 +143,20 @@ def utility(model: RewardModel, values: Values, natural: Floats) -> tuple[Floats
     return (table[:, 0], table[:, 1]) if table[:, 1].all() else None
 
 
-def _reward_parameter(model: RewardModel, values: Values, graph: Variable, name: str) -> Floats:
+def reward_parameter(model: RewardModel, values: Values, graph: Variable, name: str) -> Floats:
     if varies_with([graph], [model.context]) or not is_smooth([graph], model.inputs):
         raise Mismatch("the reward's parameter is not its prior's variable itself")
     return model.run(("parameter", name), lambda: [graph], values, None)[0]
 
 
-def scalar_family(model: RewardModel) -> Conjugate:
+def scalar_family(model: RewardModel, variates: Variates | None = None) -> Conjugate:
     """Beta with Bernoulli or Binomial; Gamma with Poisson or Exponential."""
     name, graphs = distribution(model.reward)
     rng, counts = np.random.default_rng(0), name in ("bernoulli", "binomial")
-    variates = Variates(model, model.parameters, "beta" if counts else "gamma")
+    variates = variates or Variates(model, model.parameters, "beta" if counts else "gamma")
     probes, size = variates.probes(rng), len(variates.a)
     values = variates.values(probes)
-    given = _reward_parameter(model, values, model.by_output(graphs[-1]), name)
+    given = reward_parameter(model, values, model.by_output(graphs[-1]), name)
     given = 1 / given if name == "exponential" else given
     found = matching_columns(
         given, np.hstack([probes, 1 - probes]) if counts else probes, "the reward's parameter"
@@ -176,8 +164,7 @@ def scalar_family(model: RewardModel) -> Conjugate:
     flipped, source = found >= size, found % size
     if sorted(source) != list(range(size)):
         raise Mismatch("its arms do not each have one parameter of their own")
-    a, b = variates.a[source], variates.b[source]
-    prior = {"alpha": np.where(flipped, b, a), "beta": np.where(flipped, a, b)}
+    prior = variates.tables(source, flipped)
     if counts:
         trials = fixed(model, graphs[0], "the number of trials") if name == "binomial" else np.ones(())
         prior["trials"] = n = positive(np.broadcast_to(trials, source.shape), "The number of trials")
@@ -223,7 +210,7 @@ def categorical_family(model: RewardModel) -> Conjugate:
     count = PROBES * (1 + shape[1] // 8)
     probes = rng.dirichlet(np.ones(shape[1]), (count, model.outputs))
     values = as_values({"shares": probes})
-    given = _reward_parameter(model, values, distribution(model.reward)[1][0], "categorical")
+    given = reward_parameter(model, values, distribution(model.reward)[1][0], "categorical")
     if given.size != probes.size or not np.allclose(given.reshape(probes.shape), probes, rtol=1e-10, atol=0):
         raise Mismatch("the reward's probabilities are not the Dirichlet variable itself")
     y = rng.integers(shape[1], size=(count, model.outputs))

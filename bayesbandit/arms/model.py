@@ -16,6 +16,7 @@ from pymc.exceptions import UndefinedMomentException
 from pytensor.graph import Variable
 from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV
 
+from bayesbandit.arms.components import log_density
 from bayesbandit.arms.delay import Delay, log_survival
 from bayesbandit.arms.keys import structural_key, transform_key
 from bayesbandit.arms.lowering import plain_twin
@@ -235,8 +236,11 @@ class RewardModel:
         results = self.run(("named", *known), lambda: list(known.values()), values, context) if known else []
         return dict(zip(known, results, strict=True))
 
-    def density_graph(self, reward: Variable, kind: int) -> Variable:
-        """The log probability under each output of one observation of a `kind`, which `reward` measures."""
+    def density_graph(self, reward: Variable, kind: int, masses: bool = True) -> Variable:
+        """The log probability under each output of one observation of a `kind`, which `reward` measures.
+
+        Without `masses`, densities are added to point masses as in PyMC, which only identifies a model.
+        """
         if self.delay is not None and kind >= PENDING:
             return (
                 self.delay.unreported(reward)
@@ -250,7 +254,10 @@ class RewardModel:
                 (1 - 2 * value) * logit
             )
         value = pt.broadcast_to(value, (self.outputs,)) if self.reward.ndim else value
-        density = (log_survival if kind == CENSORED else pm.logp)(self.reward, value)
+        if kind == CENSORED or not masses:
+            density = (log_survival if kind == CENSORED else pm.logp)(self.reward, value)
+        else:
+            density = log_density(self.reward, value, (self.outputs,) * self.reward.ndim, self.inputs[:-1])
         if self.discrete and self.reward.dtype != "int64":  # 256 must not pass for 0.
             return pt.switch(pt.eq(value, reward), density, -np.inf)
         return density

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
-from bayesbandit.arms.conjugacy import RECOGNISERS, distribution
+from bayesbandit.arms.conjugacy import RECOGNISERS
+from bayesbandit.arms.graphs import distribution
+from bayesbandit.arms.mixtures import is_mixed, mixed_family
 from bayesbandit.arms.model import RewardModel
 from bayesbandit.arms.regression import recognise_regression
 from bayesbandit.arms.structures import Conjugate, General, Known, Mismatch, Regression, Structure
@@ -22,8 +24,6 @@ def _recognise(model: RewardModel) -> Structure:
         return Known()
     if model.delay is not None:
         return General("it declares a delay, so that waiting is evidence")
-    if model.evidence:
-        return General(f"`{model.evidence[0].name}` adds to its prior")
     for parameter in model.parameters:
         if parameter.reshaped:
             return General(f"a transform changes the prior of `{parameter.name}`")
@@ -32,9 +32,11 @@ def _recognise(model: RewardModel) -> Structure:
     recognise: Callable[[RewardModel], Structure] | None = RECOGNISERS.get(name)
     if name == "normal" or (has_normals and name in ("bernoulli", "poisson")):
         recognise = recognise_regression
+    if model.evidence or is_mixed(model):
+        recognise = mixed_family
     if recognise is None:
         return General(f"no closed form is known for its reward ({model.family})")
     try:
         return recognise(model)
     except Mismatch as mismatch:
-        return General(str(mismatch))
+        return General(f"`{model.evidence[0].name}` adds to its prior" if model.evidence else str(mismatch))

@@ -13,7 +13,8 @@ from scipy import special
 
 from bayesbandit.arms import conjugacy
 from bayesbandit.arms.analysis import affine_frontier, is_affine, is_analytic, is_smooth, varies_with
-from bayesbandit.arms.conjugacy import PROBES, Variates, distribution, fixed, positive
+from bayesbandit.arms.conjugacy import PROBES, Variates, fixed, positive
+from bayesbandit.arms.graphs import distribution
 from bayesbandit.arms.model import Parameter, RewardModel, Values, call_with_context
 from bayesbandit.arms.programs import Program, inlined, replaced
 from bayesbandit.arms.structures import Conjugate, Mismatch, Regression

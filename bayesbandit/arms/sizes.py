@@ -18,6 +18,8 @@ def closed_form_numbers(model: RewardModel, form: Structure) -> int:
         return own + (form.size + 1) * (form.size + 3 * model.outputs)
     if isinstance(form, Conjugate) and form.family == "dirichlet_categorical":
         return own + 4 * form.prior["alpha"].size
+    if isinstance(form, Conjugate) and "log_weights" in form.prior:
+        return own + 16 * form.prior["log_weights"].size
     return own
 
 

@@ -9,6 +9,7 @@ from bayesbandit.checks import Floats, Ints
 from bayesbandit.kernels import quadrature as q
 from bayesbandit.kernels.random import Random
 from bayesbandit.marginals.base import Marginals
+from bayesbandit.marginals.components import alike
 from bayesbandit.marginals.independent import Independent
 from bayesbandit.marginals.sampled import Sampled
 
@@ -92,7 +93,7 @@ class _Columns(Independent):
 
     def variables(self) -> Floats | None:
         pieces = [piece for part in self.parts if (piece := part.variables()) is not None]
-        return _placed(pieces, self.columns) if len(pieces) == len(self.parts) else None
+        return _placed(alike(pieces), self.columns) if len(pieces) == len(self.parts) else None
 
 
 def _placed(pieces: Sequence[Floats], columns: Sequence[Ints]) -> Floats:

@@ -1,6 +1,7 @@
 """Comparisons of independent arms, by quadrature."""
 
 from abc import abstractmethod
+from functools import partial
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from bayesbandit.checks import Bools, Floats, Ints
 from bayesbandit.kernels import even_grid
 from bayesbandit.kernels import quadrature as q
 from bayesbandit.marginals.base import Marginals
+from bayesbandit.marginals.components import chance_of_tie, over_components
 
 _CELL_ERROR = 4e-6  # The most that two arms' masses in one cell may multiply to.
 
@@ -23,7 +25,7 @@ class Independent(Marginals):
         """P(mean <= x), where `x` broadcasts against (row, arm)."""
 
     def variables(self) -> Floats | None:
-        """The arms as the quadrature kernel describes them, if it can."""
+        """The arms as the quadrature kernel describes them, if it can. For mixtures, see `components`."""
         return None
 
     def _planes(self, *planes: float | Floats) -> Floats:
@@ -47,14 +49,17 @@ class Independent(Marginals):
         pairs = np.column_stack([arms, reference[rows]])
         variables, shifts = self.variables(), np.array([0.0, margin])
         if variables is not None:
-            variables = variables.reshape(len(variables), -1).take(
-                pairs + self.shape[1] * rows[:, None], axis=1
+            variables = variables.reshape(*variables.shape[:-2], -1).take(
+                pairs + self.shape[1] * rows[:, None], axis=-1
             )
+        ties = (
+            chance_of_tie(variables, sign * margin) if variables is not None and variables.ndim == 4 else None
+        )
         first = _by_kernel(variables, np.ones(pairs.shape, dtype=bool), sign, shifts)[:, 0]
         for i in np.flatnonzero(np.isnan(first)):
             first[i] = self._by_cdf(rows[i], pairs[i], sign, shifts)[0]
         chances = np.full(self.shape, np.nan)
-        chances[rows, arms] = first
+        chances[rows, arms] = first if ties is None else np.maximum(first - ties / 2, 0.0)  # A tie is no win.
         return chances
 
     def prob_within(self, margin: float, active: Bools | None = None) -> Floats:
@@ -63,7 +68,8 @@ class Independent(Marginals):
         mask, variables = self._mask(active), self.variables()
         chances = np.full(len(mask), np.nan)
         if variables is not None:
-            chances = _compared(variables, mask, float(margin)).sum(axis=1)
+            compare = _compared if variables.ndim == 3 else partial(over_components, _compared)
+            chances = compare(variables, mask, float(margin)).sum(axis=1)
         for row in np.flatnonzero(np.isnan(chances)).tolist():
             arms = np.flatnonzero(mask[row])
             below = self._tabulate(row, np.tile(arms, 2), 1.0, np.repeat([0.0, -margin], len(arms)))
@@ -111,6 +117,8 @@ def _by_kernel(variables: Floats | None, mask: Bools, sign: float, shifts: Float
     variables[q.SHIFT : q.SCALE + 1] *= sign
     if shifts is not None:
         variables[q.SHIFT] += shifts
+    if variables.ndim == 4:
+        return over_components(lambda own, among, _: _by_kernel(own, among, 1.0), variables, mask, 0.0)
     outer = variables[q.LINK :]
     if outer.size and (outer == outer[:, :1, :1]).all():  # A transform that all arms share changes no order.
         link, _, scale = outer[:, 0, 0]

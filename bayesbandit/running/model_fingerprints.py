@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 
 from bayesbandit.arms import stock
 from bayesbandit.arms.first_priors import stock_calls
-from bayesbandit.arms.model import PENDING, RewardModel, Values, read_model
+from bayesbandit.arms.model import PENDING, SEEN, RewardModel, Values, read_model
 from bayesbandit.arms.space import space_of
 from bayesbandit.arms.standardising import standardising_of
 from bayesbandit.checks import Floats
@@ -130,7 +130,8 @@ def _answers(
     values = {p.name: values[p.name].astype(p.value.dtype) for p in model.parameters}
 
     def densities() -> list[Any]:
-        return [model.by_output(model.density_graph(pt.constant(y, dtype="float64"), False)) for y in rewards]
+        constants = (pt.constant(y, dtype="float64") for y in rewards)
+        return [model.by_output(model.density_graph(y, SEEN, masses=False)) for y in constants]
 
     def waits() -> list[Any]:
         return [

@@ -90,7 +90,7 @@ def with_potential():
 
 def with_history():
     p = pm.Beta("p", 1, 1)
-    pm.Binomial("earlier", 20, p, observed=3)
+    pm.Binomial("earlier", 20, p / 2, observed=3)
     pm.Bernoulli("reward", p)
 
 

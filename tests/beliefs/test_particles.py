@@ -29,7 +29,7 @@ def posterior_after(arms, rewards, batch=False, method="particles", **options):
 
 def power_prior():
     p = pm.Beta("p", 1, 1)
-    pm.Potential("earlier", 0.5 * pm.logp(pm.Binomial.dist(100, p), 20))
+    pm.Potential("earlier", 0.5 * pm.logp(pm.Binomial.dist(100, p / 2), 20))
     pm.Bernoulli("reward", p)
 
 
@@ -52,7 +52,7 @@ NEAR_MISSES = {
         np.where(P < 0.6, np.log(P), -np.inf),
         COINS,
     ),
-    "potential": (power_prior, 10 * np.log(P) + 40 * np.log1p(-P), COINS),
+    "potential": (power_prior, 10 * np.log(P) + 40 * np.log1p(-P / 2), COINS),
     "transform": (
         lambda: pm.Bernoulli(
             "reward", pm.Normal("p", 0.2, 0.3, transform=pm.distributions.transforms.Interval(0, 1))
