@@ -8,6 +8,7 @@ from bayesbandit.checks import Bools, Floats, whole_number
 from bayesbandit.kernels.information import against_the_best
 from bayesbandit.kernels.random import Random
 from bayesbandit.marginals import Independent
+from bayesbandit.policies.arrays import greatest
 from bayesbandit.policies.base import Agent, Policy
 from bayesbandit.policies.evidence import PATIENCE, held_back, variance_left
 from bayesbandit.policies.index import best_available, trials_first
@@ -64,6 +65,8 @@ class InformationDirected(Policy):
                 else:
                     regret, information = by_draws(agent.sign * some.sample(rng, self.draws), active[part])
                 weights[part] = best_mixture(regret, information * left[part] ** 2, eligible[part])
+        if (overflowed := ~(weights.sum(axis=1) > 0)).any():  # A nearly flat posterior has the most to teach.
+            weights[overflowed] = greatest(-agent.pulls(), eligible)[overflowed]
         return Weights(trials_first(agent, unknown, weights))
 
 

@@ -153,3 +153,39 @@ def test_trees_learn_where_two_arms_swap(kind):
 def test_a_narrow_peak_beside_a_broad_one_is_found_in_every_run():
     """Staying on the broad peak has a share of 0.49."""
     assert regret_shares(policies.HOO(), PROBLEMS["two peaks-unit"], 3000, 20).max() < 0.2
+
+
+@pytest.mark.parametrize("kind", [LinUCB, LinRel])
+def test_least_squares_on_a_stock_glm_ignores_the_level_and_unit_of_a_covariate(kind, tmp_path):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(90, 2)), rng.integers(2, size=60)
+
+    def choices(level, unit, batch):
+        arms, store = dict.fromkeys("ab", bb.arms.logistic(2)), tmp_path / f"{level}-{batch}.sqlite"
+        with bb.Bandit(arms, kind(), 1, store=store) as bandit:
+            for arm, part in zip("ab", (slice(0, 30), slice(30, 60)), strict=True):
+                bandit.update(arm, y[part], level + unit * x[part])
+        with bb.Bandit(arms, store=store) as bandit:
+            rows = level + unit * x[60:]
+            return (
+                list(bandit.choose_many(30, context=rows).arm)
+                if batch
+                else [bandit.choose(row).arm for row in rows]
+            )
+
+    assert (
+        choices(0, 1, False)
+        == choices(0, 1, True)
+        == choices(20_000, 4000, True)
+        == choices(0.002, 0.001, False)
+    )
+
+
+@pytest.mark.parametrize("kind", [policies.InformationDirected, Gittins, policies.BayesUCB, Softmax])
+def test_a_posterior_too_wide_for_floating_point_is_tried(kind):
+    arms = dict.fromkeys("abc", bb.arms.normal_gamma(0, 1e-6, 0.001, 0.001))
+    bandit, rng = bb.Bandit(arms, kind(), 1, horizon=10_000), np.random.default_rng(0)
+    for _ in range(12):
+        decision = bandit.choose()
+        bandit.observe(decision, rng.normal(145, 10))
+    assert set(bandit.history().arm) == set(arms)
