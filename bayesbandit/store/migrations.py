@@ -32,7 +32,7 @@ FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
     "Softmax": {"flat_first": False, "cooling": 0.0},
     "GLMUCB": {"form": "li"},
     "KernelUCB": {"sd": 1.0},
-    "UCBogram": {"least_pulls": 0.0},
+    "UCBogram": {"least_pulls": 0.0, "rescale": False},
     "BanditForest": {"depth": 4, "epsilon": 0.3},
     "EpochGreedy": {"learner": "tree"},
     "OracleBased": {"learner": "tree", "floor": 0.1},

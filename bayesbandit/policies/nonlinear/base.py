@@ -86,6 +86,12 @@ class CalibratedPolicy(ContextPolicy):
         self.absorb(agent, gains)
 
 
+def seen_span(gains: Floats, span: float) -> Floats:
+    """As a column, twice the sd of each replicate's `gains`, up to `span`: far less where events are rare."""
+    # One reward's worth of the whole range keeps it above 0.
+    return np.minimum(np.sqrt(4 * gains.var(axis=1, keepdims=True) + span**2 / gains.shape[1]), span)
+
+
 def large_lot(agent: Agent, feedback: Feedback) -> Bools:
     """For each replicate, whether these are data from elsewhere that are a good part of what an arm has.
 

@@ -14,7 +14,7 @@ from bayesbandit.kernels import nonlinear_bins as kernels
 from bayesbandit.policies.arrays import pad_arms
 from bayesbandit.policies.base import USUAL_HORIZON, Agent, checked_horizon
 from bayesbandit.policies.lotteries import Argmax, Lottery
-from bayesbandit.policies.nonlinear.base import CalibratedPolicy, box_of, checked_box
+from bayesbandit.policies.nonlinear.base import CalibratedPolicy, box_of, checked_box, seen_span
 from bayesbandit.policies.samples import checked_range
 
 _FEW_FEATURES = 3
@@ -41,6 +41,8 @@ class UCBogram(CalibratedPolicy):
     bins halve almost at once unless `lipschitz` is small too: 0.1 gives the paper's timing for a constant of
     1, and suits means that vary slowly. The grid spans `context_range`, or else the first 256 contexts; one
     outside it counts as on its edge. The plain grid has not been checked against its source's text.
+    With the default alpha, unless `rescale=False`, the rewards' unit is twice the sd of the first 256, if
+    that is less than their range.
     """
 
     bins: int | None = None
@@ -52,8 +54,10 @@ class UCBogram(CalibratedPolicy):
     reward_range: tuple[float, float] | None = None
     horizon: int | None = None
     least_pulls: float = 10.0
+    rescale: bool = True
 
     def __post_init__(self) -> None:
+        self.rescale = flag("rescale", self.rescale)
         self.least_pulls = real_number("least_pulls", self.least_pulls, 0)
         self.bins = None if self.bins is None else whole_number("bins", self.bins, 1, 10**9)
         self.adaptive, self.horizon = flag("adaptive", self.adaptive), checked_horizon(self.horizon)
@@ -73,7 +77,7 @@ class UCBogram(CalibratedPolicy):
         return self.bins or max(horizon / crowd, 1) ** (1 / (features + 2 * self.smoothness))
 
     def calibrates(self) -> bool:
-        return self.context_range is None
+        return self.context_range is None or (self.rescale and self.alpha is None)
 
     def start(self, agent: Agent) -> None:
         super().start(agent)
@@ -89,7 +93,10 @@ class UCBogram(CalibratedPolicy):
         arms, horizon = len(agent.arms), self.horizon or agent.horizon or USUAL_HORIZON
         alpha = (0.02 if self.adaptive else 0.25) if self.alpha is None else self.alpha
         side = self._side(arms, self._features, horizon)
-        self._alpha = alpha * self.span(agent) ** 2
+        span, self._stretch = self.span(agent), np.ones(agent.replicates)
+        if self.rescale and self.alpha is None:
+            self._stretch = span / seen_span(gains, span)[:, 0]
+        self._alpha = alpha * span**2
         self._bins = 1 if self.adaptive else self.bins or (2 * round(side / 2) if side > 1.7 else 1)
         self._levels = np.zeros((0, 3))
         if self.adaptive:
@@ -125,9 +132,8 @@ class UCBogram(CalibratedPolicy):
         self._record(agent, rows, arms, agent.context, _NO_GAINS, 1.0)
 
     def absorb(self, agent: Agent, gains: Feedback) -> None:
-        self._record(
-            agent, gains.rows, gains.arms, gains.context, gains.rewards, float(gains.decided is None)
-        )
+        stretched = gains.rewards * self._stretch[gains.rows]
+        self._record(agent, gains.rows, gains.arms, gains.context, stretched, float(gains.decided is None))
 
     def _record(
         self, agent: Agent, rows: Ints, arms: Ints, contexts: Any, gains: Floats, pulled: float

@@ -13,7 +13,7 @@ from bayesbandit.kernels import nonlinear_forest as kernels
 from bayesbandit.policies.arrays import pad_arms
 from bayesbandit.policies.base import USUAL_HORIZON, Agent
 from bayesbandit.policies.lotteries import Lottery, Weights
-from bayesbandit.policies.nonlinear.base import CalibratedPolicy, box_of, checked_box
+from bayesbandit.policies.nonlinear.base import CalibratedPolicy, box_of, checked_box, seen_span
 from bayesbandit.policies.samples import checked_range
 
 _MOST_FLOATS = 2**27
@@ -100,8 +100,7 @@ class BanditForest(CalibratedPolicy):
         depth, spans = self._depth_for(arms, horizon), np.full((agent.replicates, 1), span)
         if epsilon is None:
             epsilon = 1.8 * (2**depth * arms / horizon) ** (1 / 3)
-            # One reward's worth of the whole range keeps the unit above 0.
-            spans = np.minimum(np.sqrt(4 * gains.var(axis=1, keepdims=True) + span**2 / gains.shape[1]), span)
+            spans = seen_span(gains, span)
         forest, slots = (agent.replicates, self.trees), 2**depth
         self._splits = np.full((*forest, slots - 1), -1)
         self._arms = np.zeros((*forest, slots, 3, arms))
