@@ -214,7 +214,7 @@ def _checked_duel(model: RewardModel) -> RewardModel:
 
 def _check_even(model: RewardModel) -> None:
     """Refuse a prior under which p and 1 - p differ, since the items' order would then decide who gains."""
-    if isinstance(form := structure_of(model), Conjugate):
+    if isinstance(form := structure_of(model), Conjugate) and "alpha" in form.prior:
         even = np.allclose(form.prior["alpha"], form.prior["beta"])
     else:
         chances = np.sort(model.mean(prior_values(model, Random(0), _PRIOR_DRAWS)).ravel())

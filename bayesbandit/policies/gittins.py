@@ -33,7 +33,7 @@ class _Outlook(NamedTuple):
 
 
 def is_bernoulli(belief: Belief) -> bool:
-    return isinstance(belief, BetaBinomial) and bool((belief.prior["trials"] == 1).all())
+    return type(belief) is BetaBinomial and bool((belief.prior["trials"] == 1).all())
 
 
 def good_and_bad(belief: BetaBinomial, sign: float) -> tuple[Floats, Floats]:
