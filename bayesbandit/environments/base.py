@@ -118,7 +118,7 @@ def context_source(contexts: Any, arms: Arms, replicates: int) -> Callable[[Rand
     if contexts is None:
         if features.whole:
             raise ValueError("The model's context holds whole numbers, so the environment needs contexts=.")
-        return lambda rng: rng.standard_normal((replicates, features.size))
+        return lambda rng: features.checked(rng.standard_normal((replicates, features.size)))
     if callable(contexts):
 
         def called(rng: Random) -> Floats:

@@ -39,13 +39,13 @@ class Prior(Environment):
                 "one order."
             )
         columns = np.array([arms.number(name) for name in truth.names])
-        return _ModelWorld(
-            truth,
-            columns,
-            replicates,
-            context_source(self.contexts, arms if arms.features else truth, replicates),
-            rng,
-        )
+        drawn = context_source(self.contexts, arms if arms.features else truth, replicates)
+
+        def contexts(rng: Random) -> Floats | None:  # The truth may read fewer contexts than the arms can.
+            rows = drawn(rng)
+            return rows if rows is None or truth.features is None else truth.features.checked(rows)
+
+        return _ModelWorld(truth, columns, replicates, drawn if truth is arms else contexts, rng)
 
 
 class FromModel(Prior):
