@@ -276,3 +276,11 @@ def test_a_trials_power_under_a_robust_prior_equals_an_exact_sum(arms):
         power += stats.binom.pmf(n, 30, 0.5) * chances[better > 0.9].sum()
     found = bb.trials.summary(design.simulate(20_000, seed=1, workers=1)).query("metric == 'power'").iloc[0]
     assert found["value"] == pytest.approx(power, abs=4 * found["mcse"])
+
+
+def test_policies_for_one_beta_do_not_take_a_mixture_for_one():
+    bandit = bb.Bandit(ARMS, bb.policies.Gittins(), seed=0, horizon=20)
+    bandit.update("treatment", [0] * 10)
+    assert bandit.choose().arm == "control"
+    with pytest.raises(ValueError, match="Beta"):
+        bb.Bandit(ARMS, bb.policies.Optimal(), horizon=20)
