@@ -106,7 +106,7 @@ def read_outcomes(
     Each is read no more liberally than the model of its `chosen` arm allows, or else that of the first arm.
     With no `arms`, the column itself shows whether it is binary.
     """
-    trials = None
+    trials, rates = None, True
     if arms is None or chosen is None:
         refuse_totals(table)
     if arms is None:
@@ -118,6 +118,7 @@ def read_outcomes(
         families = [model.family for model in arms.models]
         rewards = table[roles["reward"]].outcomes(values, np.isin(families, ["bernoulli"])[chosen])
         scale = next((name for name, own in _SCALES.items() if set(families) <= set(own)), "positive")
+        rates = not set(families) <= {"normal", *_SCALES["time"]}
         if "binomial" in families:
             trials = np.empty(len(arms))
             for model, own in arms.groups().items():
@@ -126,7 +127,13 @@ def read_outcomes(
     if trial and scale == "levels":  # There a column "censored" merely says that no event was seen.
         roles = {"censored": None, **roles}
     ids, known = checked_ids(table, roles, trial), ~np.isnan(rewards)
-    refuse_counts(table, known, trials)
+    if scale == "positive" and (rewards < 0).any():
+        scale = "measurement"
+    people = ids is not None
+    if people and scale == "levels":  # A tally, with a row for each arm and level, may have ids too.
+        cells = rewards if chosen is None else rewards + 1j * chosen
+        people = len(table) > 100 or len(np.unique(cells[known])) < known.sum() or not known.all()
+    refuse_counts(table, known, trials, people, rates and scale != "levels")
     return rewards, censored_rows(table, roles, known, scale), ids
 
 

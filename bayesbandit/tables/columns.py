@@ -120,6 +120,9 @@ class Column:
             return self._cells.isna().to_numpy()
         return pc.binary_length(self.text).to_numpy() == 0
 
+    def take(self, which: Bools) -> "Column":
+        return Column(self.table.take(which), self.name, self._cells.iloc[which])
+
     def refuse(self, wrong: Bools, fault: str) -> None:
         """Stop at the first row that is `wrong`. `fault` continues a sentence that begins with its value."""
         if wrong.any():

@@ -34,23 +34,38 @@ _UNITS = (
     "|cases|samples|sessions|visits|views"
 )
 _COUNTED = f"{_UNITS}|obs|rows|total"
+_EXPOSURE = "exposure|offset|(person|patient)(time|years|months|days)"
 _COUNT = (
     rf"n|num|(row|patient|subject|trial|user)?counts?|cnt|freq|frequency|total|{_UNITS}|denominator|samplesize"
     rf"|(n|no|num|number|total|count)(of)?({_COUNTED})|(f|p|freq|frequency|case|sample|sampling)?(weights?|wt|wgt)"
-    r"|exposure|offset|(person|patient)(time|years|months|days)|repeats|multiplicity"
+    rf"|{_EXPOSURE}|repeats|multiplicity"
 )
+_OF_A_PERSON = r"weight|wt|total|repeats|(n|no|num|number|total|count)?(of)?(visits|sessions|samples|obs\w*)"
+_BASELINE = (
+    r"(is|has)?(sex|gender|(fe)?male|(wo)?man|race|ethnic|white|age(?!at)|elderly|older|marital|married|employ"
+    r"|(current|ever|ex|former)?smok|alcohol|diabet|hypertens|obes|comorbid|menopaus|ecog|performance|stage"
+    r"|grade|node|nodal|biomarker|mutation|highrisk|prior|previous|history|hx|baseline|site|cent(er|re)|region"
+    r"|strat|cohort|consent|eligib)\w*|(er|pr|her2|hiv|hpv)(status)?|itt(fl)?|saffl|treat(ed|ment)?|trt"
+)
+_DURATION = r"\w*(time|days?|weeks?|months?|years?|hours?|duration|survival|followup)\w*|os|pfs|dfs|aval"
 _CENSORED = r"\w*(censor\w*|cnsr)|cens"
-_EVENT = r"(is|had|has)?(events?|evt)(observed|occurred|flag|ind|indicator)?|status|observed|delta|uncensored"
-_ENDPOINT = r"\w*(event|status|stat)|d|(is)?(died|dead|death|alive)|fail(ed|ure)?|relapsed?|progress(ed|ion)"
+_EVENT = r"(is|had|has)?(events?|evt)(observed|occurred|flag|ind|indicator)?|uncensored"
+_ENDPOINT = (
+    r"\w*(event|status|stat)|observed|delta|d|(is)?(died|dead|death|alive)|fail(ed|ure)?|relapsed?"
+    r"|progress(ed|ion)"
+)
 _POSITION = r"(observed)?time|enrolled|unnamed0"  # In two rows or steps, these too are 0 and 1.
 _NUMBER = r"[+-]?[\d.,' ]*\d(e[+-]?\d+)?|=.*"
 
 
 def unasked(table: Table, pattern: str) -> list[Column]:
     """The filled columns of the table's `rest` whose name fits."""
-    named = (pair for pair in table.rest if re.fullmatch(pattern, re.sub(r"[\W_]", "", folded(pair[0]))))
-    columns = (Column(table, name, cells) for name, cells in named)
+    columns = (Column(table, name, cells) for name, cells in table.rest if _called(name, pattern))
     return [column for column in columns if not column.blank.all()]
+
+
+def _called(name: Any, pattern: str) -> bool:
+    return re.fullmatch(pattern, re.sub(r"[\W_]", "", folded(name))) is not None
 
 
 def checked_ids(table: Table, roles: Roles, trial: bool = False) -> Column | None:
@@ -63,17 +78,29 @@ def checked_ids(table: Table, roles: Roles, trial: bool = False) -> Column | Non
             return None
         table[roles["id"]].ids()
         return table[roles["id"]]
-    columns = unasked(table, f"{_ID}|{_VISITOR}" if trial else _ID)
+    # In CDISC's data the other ids need differ only within a site.
+    columns = unasked(table, "usubjid") or unasked(table, f"{_ID}|{_VISITOR}" if trial else _ID)
     # This names the patient in some systems, and the whole study in others.
     columns += [x for x in unasked(table, "study(id|no|number)") if 4 * len(x.text.unique()) > len(table) + 4]
+    full = [column for column in columns if not column.blank.any()]
     for column in columns:
-        column.ids(f". If the column is no id, {_ignoring(column)}")
-    return max(columns, key=lambda column: folded(column.name) != "id", default=None)
+        filled = column.take(~column.blank) if full and column not in full else column
+        filled.ids(f". If the column is no id, {_ignoring(column)}")
+    return max(full, key=lambda column: folded(column.name) != "id", default=None)
 
 
-def refuse_counts(table: Table, known: Bools, trials: Floats | None = None) -> None:
-    """Each of the `known` rows is one outcome, of so many `trials` where the model is binomial."""
+def refuse_counts(
+    table: Table, known: Bools, trials: Floats | None = None, people: bool = False, rates: bool = True
+) -> None:
+    """Each of the `known` rows is one outcome, of so many `trials` where the model is binomial.
+
+    Rows that are `people` may say what each weighs, and for how long each was exposed unless the outcomes
+    may be `rates`.
+    """
     for column in unasked(table, _COUNT):
+        harmless = _OF_A_PERSON if rates else f"{_OF_A_PERSON}|{_EXPOSURE}"
+        if _is_body_weight(column, people) or (people and trials is None and _called(column.name, harmless)):
+            continue
         spellings, codes = _spellings(column)
         counts = np.array([_count(spelling) for spelling in spellings])[codes]
         ordinary = counts == (1 if trials is None else trials)
@@ -84,6 +111,19 @@ def refuse_counts(table: Table, known: Bools, trials: Floats | None = None) -> N
             "may count or weigh its row, but every row is read as one outcome. Give a row for each outcome. "
             f"If the column means something else, {_ignoring(column)}",
         )
+
+
+def _is_body_weight(column: Column, people: bool) -> bool:
+    """Counts are whole, and weights of rows are near 1."""
+    if not _called(column.name, "weight|wt"):
+        return False
+    names = [*column.table.cells, *(name for name, _ in column.table.rest)]
+    if people or any(_called(name, r"age(years)?|(height|bmi)\w*") for name in names):
+        return True
+    spellings = [spelling for spelling in _spellings(column)[0] if spelling not in ("", "na")]
+    return all(re.fullmatch(r"([2-9]\d|[1-4]\d\d)([.,]\d+)?", x) for x in spellings) and any(
+        re.search(r"[.,]\d?[1-9]$", x) for x in spellings
+    )
 
 
 def refuse_unread(table: Table, variables: Iterable[str]) -> None:
@@ -131,16 +171,20 @@ def censored_rows(table: Table, roles: Roles, known: Bools, scale: Scale) -> Boo
 
 
 def _refuse_indicators(table: Table, roles: Roles, known: Bools, scale: Scale) -> None:
-    """Beside a time, any column of flags may be the one; beside a measurement, only flags so named."""
+    """Beside a time, any flags but baseline ones may be meant; beside a measurement, only those so named."""
     negative = unasked(table, _CENSORED)
-    positive = unasked(table, _EVENT if scale == "measurement" else f"{_EVENT}|{_ENDPOINT}")
+    timed = scale != "measurement" or _called(roles["reward"], _DURATION)
+    positive = unasked(table, f"{_EVENT}|{_ENDPOINT}" if timed else f"{_EVENT}|status")
     ids = [column.name for column in unasked(table, f"{_ID}|{_POSITION}")]
     for column in [*negative, *positive, *(unasked(table, ".*") if scale == "time" else ())]:
+        if _called(column.name, _BASELINE) and not _called(column.name, _CENSORED):
+            continue
         spellings, codes = _spellings(column)
         said = {spellings[code] for code in np.unique(codes[known])}
         flags = {YES_NO.get(word, {"0": 0, "1": 1}.get(word, word)) for word in said}
         if column.name in (other.name for other in positive):
-            coded = flags - {""} <= {0, 1, "2"} or any("censor" in word for word in said)
+            coded = flags - {""} <= {0, 1, "2"} and (timed or _called(column.name, _EVENT))
+            coded = coded or any("censor" in word for word in said)
             doubtful = flags != {1} and (coded or (scale != "measurement" and len(flags) > 1))
         elif column.name in (other.name for other in negative):
             doubtful = "censored" not in roles and not flags <= {0, ""}

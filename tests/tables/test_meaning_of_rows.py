@@ -185,3 +185,37 @@ def test_a_row_of_totals_is_no_arm_and_no_patient(tmp_path):
         design("time", scenarios={"s": {"resample": {"file": str(tmp_path / "old.csv")}}}).simulate(
             10, seed=1
         )
+
+
+@EVERY
+@pytest.mark.parametrize("kind", ["binary", "normal", "time"])
+def test_what_is_known_of_a_patient_changes_nothing(read, kind):
+    table = pd.concat([ROWS if kind == "binary" else TIMES] * 2, ignore_index=True)
+    flags, weights = [0, 1, 1, 0] * 2, np.arange(60, 68)
+    baseline = dict.fromkeys(["sex", "Smoker", "smoking_status", "prior_surgery", "diabetes"], flags)
+    for columns in (
+        {"patient_id": range(8), "weight": weights, "n_visits": 3, "exposure": flags[0] + 2},
+        {"age": 50, "Weight": weights},
+        {"weight": weights + 0.5},
+        {"USUBJID": range(8), "SUBJID": [1, 2, 3, 4] * 2},
+        {"id": range(8), "mrn": [None, *"abcdefg"]},
+        {} if kind == "time" else {"status": flags},
+    ):
+        assert not np.any(read(table.assign(**baseline, **columns), kind))
+
+
+@BOTH
+def test_ids_do_not_excuse_a_tally_or_a_time(read):
+    eight = pd.concat([ROWS] * 2, ignore_index=True)
+    for table in (
+        ROWS.assign(id=range(4), weight=[200, 9800, 9700, 300]),
+        eight.assign(id=range(8), count=5),
+        eight.assign(weight=1.5),
+    ):
+        with pytest.raises(ValueError, match="may count"):
+            read(table, "binary")
+    with pytest.raises(ValueError, match="'mrn' is also in row 1"):
+        read(ROWS.assign(id=range(4), mrn=[None, *"aba"]), "binary")
+    days = TIMES.rename(columns={"outcome": "days"}).assign(status=[1, 0, 0, 1])
+    with pytest.raises(ValueError, match="'status' may say"):
+        read(days, "normal", **{"reward" if read is by_update else "outcome": "days"})
