@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesbandit.actions import Budget
-from bayesbandit.checks import brief, whole_number
+from bayesbandit.checks import Bools, Floats, brief, whole_number
 from bayesbandit.live import LiveBandit
 from bayesbandit.policies.structured import offered
 from bayesbandit.running import posterior
@@ -44,10 +44,22 @@ class Bandit(LiveBandit):
                     "lower": means.quantile(0.025),
                     "upper": means.quantile(0.975),
                 }
+                if (flat := self.unbounded(columns["lower"], columns["upper"])).any():
+                    columns["lower"] = np.where(flat & (columns["lower"] < 0), -np.inf, columns["lower"])
+                    columns["upper"] = np.where(flat, np.inf, columns["upper"])
+                    columns["mean"] = np.where(flat & (columns["mean"] > 1e15), np.inf, columns["mean"])
                 if not arms.structured or isinstance(arms, Budget):
                     columns["prob_best"] = means.prob_best(agent.sign, offered(agent, row))
                 tables.append(table.assign(**{name: x[0, agent.available[0]] for name, x in columns.items()}))
         return tables[0] if len(tables) == 1 else pd.concat(dict(enumerate(tables)), names=["context"])
+
+    def unbounded(self, lower: Floats, upper: Floats) -> Bools:
+        """Which of these intervals of the arms' means are still those of a flat prior."""
+        from bayesbandit.diagnostics.comparison import unbounded
+
+        with self._journal.reading():
+            models = [model.text for model in self._agent.arms.groups()]
+            return unbounded(lower, upper, self._agent.tally.count, models)
 
     def mean_rewards(self, draws: int | None = None, context: Any = None, *, time: Any = None) -> xr.Dataset:
         """Draws of each arm's mean reward under the `prior` and the `posterior`, and nothing else.

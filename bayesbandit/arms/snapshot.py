@@ -75,7 +75,7 @@ def _hashable(label: Any) -> Any:
 
 def _text(source: pm.Model) -> str:
     try:
-        return source.str_repr()
+        return source.str_repr().replace("Gamma(1e-100,", "Gamma(0,")  # A stock prior with no scale.
     except AttributeError:  # PyMC cannot print a potential that is a constant.
         return "\n".join(rv.str_repr() for rv in source.basic_RVs)
 

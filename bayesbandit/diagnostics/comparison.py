@@ -1,8 +1,10 @@
 """Arms set against each other, from draws of their mean rewards as (draw, arm)."""
 
+from typing import Any
+
 import numpy as np
 
-from bayesbandit.checks import Floats
+from bayesbandit.checks import Bools, Floats
 
 INTERVAL = (0.025, 0.975)
 _BATCHES = 20
@@ -15,6 +17,19 @@ def batch_error(draws: Floats) -> Floats:
     """
     batches = np.array([part.mean(axis=0) for part in np.array_split(draws, min(_BATCHES, len(draws)))])
     return batches.std(axis=0, ddof=1) / np.sqrt(len(batches))
+
+
+def unbounded(lower: Any, upper: Any, counts: Any, models: Any) -> Bools:
+    """Which arms' intervals are those of a flat prior that the data do not yet narrow.
+
+    Beliefs hold such a prior as a stand-in that dwarfs any scale. `models` are as a result describes them.
+    """
+    widths = np.asarray(upper) - np.asarray(lower)
+    if "Flat(" not in str(models) and "Gamma(0.5, " not in str(models):
+        return np.zeros(widths.shape, dtype=bool)
+    narrowest = widths[widths > 0].min(initial=np.inf)
+    untried = "Flat(" in str(models) and not np.any(counts)
+    return (widths >= 1e15) | (widths > 1e7 * narrowest) | (untried & (widths > 1e3))
 
 
 def wins(means: Floats, sign: float) -> Floats:

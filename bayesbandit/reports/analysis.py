@@ -6,9 +6,11 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from bayesbandit.diagnostics.comparison import unbounded
 from bayesbandit.reports import posterior
 from bayesbandit.reports.design import wording
 from bayesbandit.reports.design.report import add_record, describe
+from bayesbandit.reports.posterior.wording import UNBOUNDED
 from bayesbandit.reports.toolkit.formatting import (
     MISSING,
     counted,
@@ -40,13 +42,16 @@ def overview(result: xr.DataTree) -> pd.DataFrame:
     design, figures, decision = _read(result)
     arms, rows = figures.loc[design.arms], []
     binary = "observed_data" in result.children and bool(result["observed_data"]["reward"].isin([0, 1]).all())
-    for arm, row in arms.iterrows():
+    ends = arms["mean_reward_lower"], arms["mean_reward_upper"]
+    flat = unbounded(*ends, arms["outcomes"], json.loads(result.attrs["specification"]).get("arms"))
+    for (arm, row), unknown in zip(arms.iterrows(), flat, strict=True):
         seen = int(row["outcomes"])
         cells: dict[str, Any] = {"Arm": arm}
         cells |= {"Patients": int(row["patients"])} if (arms["patients"] > arms["outcomes"]).any() else {}
         cells |= {"Events": f"{int(row['outcome_sum'])}/{seen}"} if binary else {"Outcomes": seen}
         cells |= {name.capitalize(): int(row[name]) for name in ("pending", "lost") if arms[name].any()}
-        cells["Mean (95% interval)"] = _interval(row, "mean_reward", "mean_reward_lower", "mean_reward_upper")
+        mean = _interval(row, "mean_reward", "mean_reward_lower", "mean_reward_upper")
+        cells["Mean (95% interval)"] = UNBOUNDED if unknown else mean
         cells["P(best)"] = probability(row["prob_best"])
         if "prob_better" in row:
             cells["P(better)"] = probability(row["prob_better"])

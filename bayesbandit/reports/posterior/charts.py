@@ -73,8 +73,11 @@ def ranking(arms: pd.DataFrame, draws: pd.DataFrame) -> Figure:
     arms = arms[arms["position"].isin(draws["position"])]
     figure, (means, chances) = figures.panels(2, height=0.75 + 0.3 * len(arms), width_ratios=(3, 2))
     colours = [figures.colour(position) for position in arms["position"]]
-    for row, (position, colour) in enumerate(zip(arms["position"], colours, strict=True)):
-        figures.interval(means, row, draws["posterior"][draws["position"] == position], colour)
+    for row, (arm, colour) in enumerate(zip(arms.itertuples(), colours, strict=True)):
+        if arm.unbounded:
+            means.axhline(row, color=colour, linewidth=1.3, linestyle=":")
+        else:
+            figures.interval(means, row, draws["posterior"][draws["position"] == arm.position], colour)
     bars = chances.barh(range(len(arms)), arms["prob_best"], 0.55, color=colours)
     chances.bar_label(
         bars, [probability(p, 3) for p in arms["prob_best"]], padding=4, fontsize=9, color=figures.INK

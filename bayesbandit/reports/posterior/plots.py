@@ -12,10 +12,11 @@ from matplotlib.ticker import MaxNLocator
 
 from bayesbandit.checks import brief, direction, finite_array, suggestion
 from bayesbandit.diagnostics import table
-from bayesbandit.diagnostics.comparison import wins
+from bayesbandit.diagnostics.comparison import INTERVAL, wins
 from bayesbandit.diagnostics.findings import PICTURED_ARMS
 from bayesbandit.reports.posterior import charts
 from bayesbandit.reports.posterior.report import findings_of
+from bayesbandit.reports.posterior.wording import readable
 from bayesbandit.reports.simulation.plots import MOST_ARMS, MOST_POINTS, banded, step_axis
 from bayesbandit.reports.toolkit import figures
 
@@ -28,7 +29,11 @@ def plot_posterior(source: Any, context: Any = None, *, time: Any = None) -> Fig
     `source` is a bandit, or what its `posterior` or `diagnose` or a design's `analyze` returned. Mean rewards
     are at `context` or else averaged over the contexts seen. Of many arms, the 12 likeliest best are drawn.
     """
-    figure = charts.prior_and_posterior(_compared(source, context, time)[1])
+    arms, draws = _compared(source, context, time)
+    known = draws["arm"].isin(arms["arm"][~arms["unbounded"]])
+    if not known.any():
+        raise ValueError("The priors are flat, and no arm has rewards enough to give a density yet.")
+    figure = charts.prior_and_posterior(draws[known])
     figures.heading(figure, "The prior in grey, and the posterior in colour")
     return figure
 
@@ -140,8 +145,8 @@ def _compared(source: Any, context: Any, time: Any) -> tuple[pd.DataFrame, pd.Da
             raise ValueError(
                 "A result's context and time are fixed. To choose others, pass the bandit itself."
             )
-        arms, draws = _tables(_findings(source), "arms", "draws")
-        return arms.sort_values("rank"), draws
+        arms, draws = _tables(findings := _findings(source), "arms", "draws")
+        return arms.assign(unbounded=readable(findings)[0]["unbounded"]).sort_values("rank"), draws
     means = _bandit(source).mean_rewards(context=context, time=time)
     prior, posterior, sign = (
         means["prior"].to_numpy(),
@@ -155,6 +160,8 @@ def _compared(source: Any, context: Any, time: Any) -> tuple[pd.DataFrame, pd.Da
     arms = pd.DataFrame(
         {"arm": list(map(str, names)), "position": [places[name] for name in names], "prob_best": list(best)}
     )
+    lower, upper = np.quantile(posterior, INTERVAL, axis=0, method="nearest")
+    arms["unbounded"] = source.unbounded(lower, upper)
     ranked = np.lexsort((-sign * np.median(posterior, axis=0), -arms["prob_best"].round(6)))[:PICTURED_ARMS]
     draws = arms.iloc[ranked.repeat(len(prior))].reset_index(drop=True)
     return arms.iloc[ranked], draws.assign(

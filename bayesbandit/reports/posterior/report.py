@@ -2,6 +2,7 @@
 
 import json
 
+import pandas as pd
 import xarray as xr
 
 from bayesbandit.diagnostics import diagnose, table
@@ -11,6 +12,7 @@ from bayesbandit.reports.posterior.wording import (
     inference_concerns,
     misfit_concerns,
     prior_concerns,
+    readable,
     setting,
 )
 from bayesbandit.reports.toolkit.formatting import counted, listing, probability
@@ -71,12 +73,31 @@ def verdict(findings: xr.DataTree) -> list[str]:
     return list(filter(None, [headline, *doubts, f"Taken at face value: {result} {detail}"]))
 
 
+def _too_early(arms: pd.DataFrame, at: str) -> tuple[str, str]:
+    unknown, known = arms[arms["unbounded"]], arms[~arms["unbounded"]]
+    details = []
+    if len(known):
+        leader = known.iloc[0]
+        details.append(
+            f"{leader['arm']} {'leads the rest, and ' * (len(known) > 1)}has a mean reward that is "
+            f"{estimate(leader['mean'], leader['lower'], leader['upper'])}. {at}".strip()
+        )
+    if len(unseen := unknown["arm"][unknown["count"] == 0].sort_index()):
+        details.append(f"There are no rewards yet from {listing(unseen)}.")
+    details.append("Under a flat prior, an arm's mean may be anything until its own rewards bound it.")
+    clear = "No arm is clearly best yet: too" if len(arms) > 1 else "Too"
+    return f"{clear} little is known of {listing(unknown['arm'].sort_index())}.", " ".join(details)
+
+
 def _result(findings: xr.DataTree) -> tuple[str, str]:
-    arms = table(findings, "arms").sort_values("rank")
+    arms, contrasts = readable(findings)
+    arms = arms.sort_values("rank")
     leader, at = arms.iloc[0], setting(findings)
     mean = estimate(leader["mean"], leader["lower"], leader["upper"])
     if not arms["count"].any():
         return "No rewards have been observed yet.", f"This report describes the prior alone. {at}".strip()
+    if arms["unbounded"].any():
+        return _too_early(arms, at)
     if len(arms) == 1:
         return (
             f"The mean reward of {leader['arm']} is {mean}.",
@@ -87,7 +108,7 @@ def _result(findings: xr.DataTree) -> tuple[str, str]:
         headline = f"The best arm is very probably {leader['arm']}: P(best) is {chance}."
     else:
         headline = f"No arm is clearly best yet: {leader['arm']} leads, with a P(best) of {chance}."
-    gap = table(findings, "contrasts").iloc[0]
+    gap = contrasts.iloc[0]
     detail = (
         f"Its mean reward is {mean}. The difference from {gap['other']}"
         f"{', the next likeliest,' if len(arms) > 2 else ''} is "

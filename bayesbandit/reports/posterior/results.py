@@ -9,7 +9,7 @@ import xarray as xr
 from bayesbandit.diagnostics import table
 from bayesbandit.diagnostics.reweighting import POWERS
 from bayesbandit.reports.posterior import charts
-from bayesbandit.reports.posterior.wording import beside, leading, prior_concerns, setting, span
+from bayesbandit.reports.posterior.wording import beside, leading, prior_concerns, readable, setting, span
 from bayesbandit.reports.toolkit.formatting import MISSING, number, probability, with_error
 from bayesbandit.reports.toolkit.page import Page
 
@@ -17,20 +17,21 @@ from bayesbandit.reports.toolkit.page import Page
 def _is_flat(arm: Any) -> bool:
     """A flat prior is drawn as a stand-in that dwarfs any scale, or any posterior that has seen data."""
     width = arm.prior_upper - arm.prior_lower
-    return not width < 1e15 or (arm.count > 0 and width > 1e8 * (arm.upper - arm.lower) > 0)
+    return arm.unbounded or not width < 1e15 or (arm.count > 0 and width > 1e8 * (arm.upper - arm.lower) > 0)
+
+
+def _observed(arm: Any) -> str:
+    return number(arm.observed_mean) if arm.unbounded else beside(arm.observed_mean, arm.lower, arm.upper)
 
 
 def add_arms(page: Page, findings: xr.DataTree) -> None:
-    everything, draws = table(findings, "arms"), table(findings, "draws")
+    everything, draws = readable(findings)[0], table(findings, "draws")
+    draws = draws[draws["position"].isin(everything["position"][~everything["unbounded"]])]
     arms, cut = leading(everything)
     rows = [
         {"Arm": arm.arm, "Rewards": arm.count}
         | ({"Censored": arm.censored} if arms["censored"].any() else {})
-        | (
-            {"Observed mean": beside(arm.observed_mean, arm.lower, arm.upper)}
-            if arms["observed_mean"].notna().any()
-            else {}
-        )
+        | ({"Observed mean": _observed(arm)} if arms["observed_mean"].notna().any() else {})
         | {
             "Prior 95% interval": "Flat" if _is_flat(arm) else span(arm.prior_lower, arm.prior_upper),
             "Posterior mean": beside(arm.mean, arm.lower, arm.upper),
@@ -40,9 +41,11 @@ def add_arms(page: Page, findings: xr.DataTree) -> None:
     ]
     section = page.section("Prior and posterior").text(setting(findings))
     section.table(pd.DataFrame(rows), "Each arm's mean reward. Intervals are equal-tailed." + cut)
+    if not len(draws):
+        return
     some = (
         f" The {count} likeliest best arms are shown."
-        if (count := draws["arm"].nunique()) < len(everything)
+        if (count := draws["arm"].nunique()) < (~everything["unbounded"]).sum()
         else ""
     )
     section.figure(
@@ -53,7 +56,8 @@ def add_arms(page: Page, findings: xr.DataTree) -> None:
 
 
 def add_comparison(page: Page, findings: xr.DataTree) -> None:
-    arms, cut = leading(table(findings, "arms").sort_values("rank"))
+    arms, contrasts = readable(findings)
+    arms, cut = leading(arms.sort_values("rank"))
     if len(arms) == 1:
         return
     section = page.section("Which arm is best").text(
@@ -84,7 +88,7 @@ def add_comparison(page: Page, findings: xr.DataTree) -> None:
             "95% interval": span(pair.lower, pair.upper),
             "P(better)": probability(pair.prob_better, _places(arms)),
         }
-        for pair in table(findings, "contrasts").itertuples()
+        for pair in contrasts.itertuples()
     ]
     section.table(pd.DataFrame(rows), "Contrasts: the first arm less the second.", grouped=True)
 

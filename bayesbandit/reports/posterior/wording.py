@@ -7,10 +7,11 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from bayesbandit.diagnostics import table
-from bayesbandit.reports.toolkit.formatting import listing, number, to_precision
+from bayesbandit.diagnostics import comparison, table
+from bayesbandit.reports.toolkit.formatting import MISSING, listing, number, to_precision
 
 MOST_ROWS = 20
+UNBOUNDED = "Unbounded"
 SENSITIVE_SHIFT = 0.1  # posterior sds
 
 _CURVED = "a pattern along {feature} that the model misses"
@@ -54,12 +55,16 @@ _MENDS = {
 
 def beside(value: float, lower: float, upper: float) -> str:
     """`value` to the precision that suits a 95% interval."""
+    if lower == -math.inf and upper == math.inf:
+        return MISSING
     if not all(map(math.isfinite, (value, lower, upper))):
         return number(value)
     return to_precision(value, max(upper - lower, (value - upper) / 10, (lower - value) / 10) / 3)
 
 
 def span(lower: float, upper: float) -> str:
+    if lower == -math.inf and upper == math.inf:
+        return UNBOUNDED
     return f"{beside(lower, lower, upper)} to {beside(upper, lower, upper)}"
 
 
@@ -67,6 +72,20 @@ def estimate(mean: float, lower: float, upper: float) -> str:
     if not math.isfinite(mean):
         return f"in the range {span(lower, upper)} (a 95% interval; it has no finite expectation)"
     return f"{beside(mean, lower, upper)} (95% interval {span(lower, upper)})"
+
+
+def readable(findings: xr.DataTree) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The tables of arms and contrasts, without the numbers that only stand in for a flat prior."""
+    arms, contrasts = table(findings, "arms"), table(findings, "contrasts")
+    models = json.loads(findings.attrs["specification"]).get("arms")
+    arms["unbounded"] = comparison.unbounded(arms["lower"], arms["upper"], arms["count"], models)
+    if len(names := arms["arm"][arms["unbounded"]]):
+        arms.loc[arms["unbounded"], ["lower", "upper"]] = -math.inf, math.inf
+        if len(arms) > 1:
+            arms["expected_loss"] = arms["expected_loss_error"] = math.nan
+            involved = contrasts["arm"].isin(names) | contrasts["other"].isin(names)
+            contrasts.loc[involved, ["lower", "upper"]] = -math.inf, math.inf
+    return arms, contrasts
 
 
 def setting(findings: xr.DataTree) -> str:

@@ -9,7 +9,9 @@ from typing import Any
 MISSING = "\N{EN DASH}"
 # Control characters drive terminals and are illegal in SVG; direction overrides reorder the text around them.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-_NUMERIC = re.compile(rf"{MISSING}|[<>(\[ +\-\u2212]*(\d|inf)([\d\s.,%±()\[\]+\-\u2212e/]|to|of|inf)*")
+_NUMERIC = re.compile(
+    rf"{MISSING}|Unbounded|[<>(\[ +\-\u2212]*(\d|inf)([\d\s.,%±()\[\]+\-\u2212e/]|to|of|inf)*"
+)
 _TUPLE = re.compile(r"\(('[^'\\]*'|-?\d+)(, ('[^'\\]*'|-?\d+))+\)")
 
 
