@@ -4,6 +4,7 @@ import numpy as np
 import pytensor
 import pytest
 
+import bayesbandit as bb
 from bayesbandit.arms.model import read_model
 from bayesbandit.arms.recognition import structure_of
 from bayesbandit.arms.space import space_of
@@ -65,3 +66,10 @@ def test_float32_changes_only_the_rounding_of_constants(name):
         assert all(p.value.dtype != "float32" for p in single.parameters)
         assert densities(single, points, style) == pytest.approx(densities(double, points, style), rel=1e-4)
         assert pytensor.config.floatX == "float32"
+
+
+def test_a_stock_prior_with_no_scale_survives_float32():
+    with pytensor.config.change_flags(floatX="float32"):
+        bandit = bb.Bandit({"a": bb.arms.normal(), "b": bb.arms.gamma_poisson()}, seed=1)
+        bandit.update(["a", "a", "b", "b"], [1, 2, 1, 2])
+        assert bandit.summary()["mean"].tolist() == pytest.approx([1.5, 1.75])
