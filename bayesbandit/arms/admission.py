@@ -1,5 +1,6 @@
 """Refusing a model that PyMC accepts, but whose arms could not be compared by their rewards."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -39,12 +40,14 @@ def _refuse_second_outcome(model: RewardModel) -> None:
     """An uncertain constant, such as a price, may feed `mean_reward`. An outcome that is never read may not.
 
     An outcome is a variable on which no datum depends, and which is either discrete and valued, or drawn
-    given parameters that are valued and on which no datum depends.
+    given parameters that are valued and on which no datum depends. A chance that nothing informs is that
+    of an outcome which the model leaves out.
     """
     if model.roles.mean is None:
         return
     names, valued = unlearned(model), influences([model.roles.mean]).intersection(model.free)
-    for rv in (rv for rv in reversed(model.free) if rv.name in names):
+    spare = [rv for rv in reversed(model.free) if rv.name in names]
+    for rv in spare:
         parents = {parent.name for parent in influences([rv]) & valued - {rv}}
         if (
             (rv in valued and not rv.dtype.startswith("float"))
@@ -57,6 +60,20 @@ def _refuse_second_outcome(model: RewardModel) -> None:
                 "the combinations of outcomes, and value each in `mean_reward`. If it is only an uncertain "
                 "constant, give it one continuous prior of its own."
             )
+    for rv in spare:
+        if rv in valued and _is_chance(rv) and all(x in spare for x in influences([rv]) & valued):
+            raise ValueError(
+                f"`mean_reward` rests on `{rv.name}`, which no reward can inform, so the arms would be "
+                "ranked on its prior for good. If it belongs to a second outcome, make `reward` a "
+                "pm.Categorical over the combinations of outcomes. Otherwise write a number in its place."
+            )
+
+
+def _is_chance(rv: Variable) -> bool:
+    """By its distribution, or by a name that says so."""
+    family = getattr(rv.owner.op, "name", None)
+    named = re.search(r"(?i)tox|adverse|harm|side_?effect|(^|_|:)(p|prob|logit|risk|rate)(_|$)", str(rv.name))
+    return family in ("beta", "dirichlet", "kumaraswamy", "logit_normal") or named is not None
 
 
 def _reads_unlearned_element(model: RewardModel, name: str, parents: set[str], spare: list[str]) -> bool:

@@ -129,7 +129,9 @@ def _is_body_weight(column: Column, people: bool) -> bool:
 def refuse_unread(table: Table, variables: Iterable[str]) -> None:
     """A column named after one of the model's `variables` looks like data on it, but would not be read."""
     for name in variables:
-        for column in unasked(table, re.sub(r"[\W_]", "", folded(name.rpartition("::")[2]))):
+        own = folded(name.rpartition("::")[2])
+        stem = re.sub(r"(^|_)(mu|mean|log|avg|expected)(?=_|$)", "", own) or own  # As of mean_cost.
+        for column in unasked(table, "|".join(re.sub(r"[\W_]", "", x) + "s?" for x in (own, stem))):
             raise ValueError(
                 f"{table.name} has a column {column.name!r}, but only rewards are read, and none informs the "
                 f"model's `{name}`. Make those data an observed variable, or {_ignoring(column)}."

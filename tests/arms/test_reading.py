@@ -365,6 +365,14 @@ def test_a_second_outcome_is_refused_by_name(cost):
 
 
 @pytest.mark.parametrize(
+    "cost", [lambda rates: pm.Beta("q", 1, 1), lambda rates: pm.math.sigmoid(pm.Normal("logit_q"))]
+)
+def test_the_chance_of_an_outcome_that_is_left_out_is_refused(cost):
+    with pytest.raises(ValueError, match="q`, which no reward can inform"):
+        bandit_of(valued(cost))
+
+
+@pytest.mark.parametrize(
     ("cost", "names"),
     [
         (lambda rates: pm.LogNormal("price"), ["price"]),
