@@ -1,5 +1,6 @@
 """The stock priors of the first release, which its results and stores do not spell out."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -19,6 +20,16 @@ FIRST_DEFAULTS: dict[str, dict[str, Any]] = {
     "linear": {"prior_sd": 1, "noise_sd": 1},
     **{family: {"prior_sd": 1} for family in _LINKED},
 }
+
+
+def left_out(family: str, arguments: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """Each way to write a call without some arguments that the first release supplied, shortest first."""
+    usual = {"prior_sd": 1, "noise_sd": 1, "intercept": False, "alpha": 1, "beta": 1}
+    usual |= {"prior_sd": arguments["prior_sd"]} if family == "bounded" else FIRST_DEFAULTS.get(family, {})
+    spare = [key for key, value in arguments.items() if usual.get(key, ...) == value]
+    for count in range(len(spare), 0, -1):
+        for keys in itertools.combinations(spare, count):
+            yield {key: value for key, value in arguments.items() if key not in keys}
 
 
 def stock_calls(fingerprint: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:

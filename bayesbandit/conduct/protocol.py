@@ -14,7 +14,7 @@ from bayesbandit.store import migrations
 from bayesbandit.trials.decisions.rules import Rules
 from bayesbandit.trials.decisions.sources import source_file
 from bayesbandit.trials.designs.design import Design
-from bayesbandit.trials.observed.terms import prior_of, terms_of
+from bayesbandit.trials.observed.terms import FORMER_SOURCE, prior_of, terms_of
 from bayesbandit.trials.simulation.engine import MOST_SINGLE_PATIENTS, Trial
 
 
@@ -63,7 +63,7 @@ def header_of(design: Design, rules: Rules, seed: Any) -> dict[str, Any]:
 def former_prior(old: dict[str, Any], design: Design) -> dict[str, Any] | None:
     """As `prior_of`, for a trial of release 0.1.0, whose first record has only its models' fingerprints."""
     if (family := design.model.family) is None:
-        return None
+        return FORMER_SOURCE
     calls = [call[1] for model in old["models"] if (call := stock_call(model, family))]
     stated = {key: x for key, x in design.model.parameters.items() if key not in (design.model.scaled or ())}
     if len(calls) < len(old["models"]):  # Its defaults have not changed, or it is another family.

@@ -57,7 +57,7 @@ class Study:
         self._progress: Progress | None = None
         older = migrations.outdated(self._header)
         prior = former_prior(self._header, design) if older else self._header["prior"]
-        self.design = with_prior(design, prior)
+        self.design = with_prior(design, self._header | {"prior": prior})
         self._rules = careful_rules(self.design)
         if older:
             self._migrate(migrated(self._header, prior, self._rules))

@@ -5,10 +5,11 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 
 from bayesbandit.arms import stock
-from bayesbandit.arms.first_priors import stock_calls
+from bayesbandit.arms.first_priors import left_out, stock_calls
 from bayesbandit.arms.model import PENDING, SEEN, RewardModel, Values, read_model
 from bayesbandit.arms.space import space_of
 from bayesbandit.arms.standardising import standardising_of
@@ -98,6 +99,17 @@ def stock_call(
                 model = read_model(getattr(stock, name)(**arguments))
                 if not model_difference(model, fingerprint):
                     return name, arguments
+    return None
+
+
+def former_stock_model(model: RewardModel, fingerprint: Mapping[str, Any]) -> pm.Model | None:
+    """The stored model, if the call of `bb.arms` that gives `model` gave that one in the first release."""
+    if not model_difference(model, fingerprint) or (call := stock_call(fingerprint)) is None:
+        return None
+    family = getattr(stock, call[0])
+    for arguments in left_out(*call):
+        if not model_difference(model, model_fingerprint(read_model(family(**arguments)))):
+            return family(**call[1])
     return None
 
 

@@ -40,6 +40,20 @@ def test_a_trial_gives_the_same_next_assignments_and_passes_its_audit(name, tmp_
     assert migration_count(path) == 1
 
 
+def test_a_source_that_calls_a_stock_family_keeps_the_prior_that_it_had(tmp_path):
+    """A store knows a model by its fingerprint alone, so it is the same as if a `source` had made it."""
+    (design, outcome), path = studies.designs(tmp_path)["logistic"], released("logistic", tmp_path)
+    with pytest.raises(StoreError, match="differs in its"):
+        Study(design.replace(model=bb.arms.logistic(["age"], prior_sd=2, intercept=True)), path)
+    design = design.replace(model=bb.arms.logistic(["age"], intercept=True))
+    Study(design, path).close()
+    study = Study(design, path)
+    assert "".join(studies.run_trial(study, outcome, 7, 24)) == NEXT["logistic"]
+    assert study.audit().confirmed.all()
+    exported, closed = (bb.trials.summary(x) for x in (design.analyze(study.patients()), study.analysis()))
+    assert exported.value.tolist() == pytest.approx(closed.value.tolist(), nan_ok=True)
+
+
 @pytest.mark.parametrize("name", [name for name in NEXT if name not in TRIALS and "stock" not in name])
 def test_a_bandit_gives_the_same_next_decisions(name, tmp_path):
     (arms, arguments), path = studies.bandits()[name], released(name, tmp_path)

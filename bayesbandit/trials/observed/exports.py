@@ -93,7 +93,7 @@ def read_export(design: Design, source: Any) -> Export | None:
             f"The column {RECORD} of {table.name} is damaged. Export the trial again, or delete that column "
             "to analyse the patients alone."
         ) from None
-    rules = careful_rules(design := with_prior(design, prior))
+    rules = careful_rules(design := with_prior(design, terms | {"prior": prior}))
     if adopt(design, rules, terms):
         return None
     in_order = rules.under(

@@ -6,16 +6,18 @@ A store and an export both hold them, and whoever reads either must hold a desig
 from typing import Any
 
 from bayesbandit.policies.registry import POLICIES
-from bayesbandit.running.model_fingerprints import model_difference, model_fingerprint
+from bayesbandit.running.model_fingerprints import former_stock_model, model_difference, model_fingerprint
 from bayesbandit.store.descriptions import described, mismatch, settled
 from bayesbandit.trials.decisions.rules import Rules
-from bayesbandit.trials.decisions.sources import family_parameters
+from bayesbandit.trials.decisions.sources import design_arms, family_parameters
 from bayesbandit.trials.designs.design import Design
 from bayesbandit.trials.designs.fields import Section
 
 type Terms = dict[str, Any]
 
 FIELDS = ("design", "prior", "rule", "policy", "arms", "models")
+FORMER_SOURCE = {"family": None}
+"""The prior of a trial of release 0.1.0 with a `source`, which may call `bb.arms` with its defaults then."""
 # The model is compared by its fingerprint, and the others have no bearing on assignments and decisions.
 _NOT_BINDING = ("name", "model", "scenarios", "data", "inference")
 _CODE = ("stopping.rule", "allocation.policy", "allocation.options")
@@ -44,14 +46,27 @@ def prior_of(design: Design) -> dict[str, Any] | None:
     return {"family": design.model.family, "parameters": parameters, "scaled": design.model.scaled}
 
 
-def with_prior(design: Design, prior: dict[str, Any] | None) -> Design:
-    """Each parameter that the design leaves unstated as in `prior`, whatever its scenarios now say."""
-    if prior is None or prior["family"] != design.model.family:
+def with_prior(design: Design, terms: Terms) -> Design:
+    """Each parameter that the design leaves unstated as in the terms, whatever its scenarios now say."""
+    if (prior := terms["prior"]) is None or prior["family"] != design.model.family:
         return design
+    if prior == FORMER_SOURCE:
+        return _with_former_models(design, terms)
     stated = {key: x for key, x in design.model.parameters.items() if key not in (design.model.scaled or ())}
     scaled = [key for key in prior["scaled"] or () if key not in stated]
     table = {"family": design.model.family, "time": design.model.time, "scaled": scaled or None}
     return design.replace(model=table | prior["parameters"] | stated)
+
+
+def _with_former_models(design: Design, terms: Terms) -> Design:
+    arms = design_arms(design)
+    pairs = list(zip(arms.models, terms["arms"], strict=False))
+    former = {pair: former_stock_model(pair[0], terms["models"][pair[1]]) for pair in set(pairs)}
+    if len(pairs) < len(arms) or all(model is None for model in former.values()):
+        return design
+    models = [pair[0].source if former[pair] is None else former[pair] for pair in pairs]
+    source = models[0] if arms.joint else dict(zip(design.arms, models, strict=True))
+    return design.replace(model={"source": source, "time": design.model.time})
 
 
 def adopt(design: Design, rules: Rules, terms: Terms) -> str | None:
