@@ -45,3 +45,24 @@ def test_an_arm_of_a_trial_with_no_outcome_is_unbounded(tmp_path):
     bb.reports.write_report(result, path := tmp_path / "report.html")
     assert "Unbounded" in words(path)
     assert not re.search(HUGE, words(path))
+
+
+@pytest.mark.parametrize(("family", "spread"), [("normal", {"sds": 10}), ("gamma_exponential", {})])
+def test_estimates_leave_out_the_trials_that_end_before_an_arm_opens(family, spread):
+    design = bb.trials.Design(
+        arms=list("ABC"),
+        control="A",
+        better="higher",
+        model={"family": family},
+        looks={"outcomes": [60, 300]},
+        platform={"opens": {"C": 1}},
+        stopping={"superiority": 0.8},
+        scenarios={"null": {"means": [100] * 3} | spread},
+    )
+    result = design.simulate(200, seed=1)
+    late = result["runs"].dataset.sel(arm="C").squeeze()
+    opened = late.where(late["patients"] > 0, drop=True)
+    figures = bb.trials.summary(result).query("arm == 'C'").set_index("metric")["value"]
+    assert 0 < opened.sizes["replicate"] < 200
+    assert figures["interval_width"] == pytest.approx(float((opened["upper"] - opened["lower"]).mean()))
+    assert figures["bias"] == pytest.approx(float(opened["estimate"].mean()) - 100, abs=1e-4)

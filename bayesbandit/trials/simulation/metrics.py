@@ -48,9 +48,10 @@ def figures(
         own = {name: values[:, number] for name, values in runs.items() if values.ndim == 2}
         for metric in ("patients", "declared_superior", "dropped", "selected"):
             yield metric, arm, *average(own[metric])
+        estimated = _estimated(runs, own)
         for prefix in ("", *(f"{name}_" for name in WEIGHTINGS if f"{name}_estimate" in own)):
             error, lower, upper = (
-                own[prefix + name] - own["truth"] for name in ("estimate", "lower", "upper")
+                (own[prefix + name] - own["truth"])[estimated] for name in ("estimate", "lower", "upper")
             )
             square, spread = average(error**2)
             yield f"{prefix}bias", arm, *average(error)
@@ -59,6 +60,15 @@ def figures(
             yield f"{prefix}interval_width", arm, *average(upper - lower)
         if "p_value" in own and arm != design.control:
             yield "rerandomisation_rejected", arm, *average(own["p_value"] <= design.inference.level + 1e-12)
+
+
+def _estimated(runs: Mapping[str, Any], own: Mapping[str, Any]) -> Any:
+    """The trials that count: under a flat prior, an arm that had no patients has no estimate."""
+    if (tried := own["patients"] > 0).all():
+        return slice(None)
+    widths = (runs["upper"] - runs["lower"])[runs["patients"] > 0]
+    flat = ~np.isfinite(own["estimate"]) | (own["upper"] - own["lower"] > 1e6 * np.median(widths))
+    return tried | ~flat
 
 
 def summary_group(rows: Iterable[tuple[Any, ...]]) -> xr.Dataset:
