@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
+import numpy as np
+
 from bayesbandit.checks import whole_number
 from bayesbandit.policies.registry import POLICIES
 from bayesbandit.running.model_fingerprints import stock_call
@@ -38,6 +40,8 @@ def pace_of(rules: Rules) -> Pace:
     pace = Pace(calendar, any(t.calendar and t.censoring for t in timings) if timings else timed)
     if rules.policy is not None and pace.calendar:
         raise ValueError('allocation.rule = "policy" can be run only with looks.outcomes and no accrual.')
+    if rules.policy is not None:
+        rules.agent(1, np.random.SeedSequence(0))  # With no scenario, nothing has yet held it to the model.
     if design.stopping.predictive and pace.timed:
         raise ValueError("stopping.predictive cannot be run with times that are censored at a look.")
     if design.looks.largest > MOST_SINGLE_PATIENTS:

@@ -26,3 +26,11 @@ def test_set_data_does_not_reach_an_open_study(tmp_path):
         before = study.analysis()
         pm.set_data({"shift": 50.0}, model=model)
         assert study.analysis()["summary"].equals(before["summary"])
+
+
+def test_a_trial_does_not_start_under_a_policy_that_refuses_its_model(tmp_path):
+    keys = {"arms": ["a", "b"], "better": "higher", "model": {"family": "normal"}, "looks": {"outcomes": [9]}}
+    design = bb.trials.Design(**keys, allocation={"rule": "policy", "policy": "UCB1"})
+    with pytest.raises(ValueError, match="UCB1 needs bounded rewards"):
+        bb.conduct.Study.start(design, tmp_path / "trial.sqlite")
+    assert not list(tmp_path.iterdir())
