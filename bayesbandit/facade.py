@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesbandit.actions import Budget
+from bayesbandit.arms.sizes import check_draws
 from bayesbandit.checks import Bools, Floats, brief, whole_number
 from bayesbandit.live import LiveBandit
 from bayesbandit.policies.structured import offered
@@ -72,6 +73,7 @@ class Bandit(LiveBandit):
             (arms, belief, data, shown, row), rng, _ = self._for_reading(context, time)
             usual = int(np.clip(_MOST_VALUES // parameter_count(arms), 100, 20_000))
             draws = usual if draws is None else whole_number("draws", draws, 1, _MOST_VALUES)
+            check_draws(arms.groups(), draws)
             cases = posterior.contexts_averaged(arms, posterior.informative(arms, data, shown), row)
             after = belief.refined().draws(rng, draws)
             before = [posterior.prior_draws(group.model, group.arms, draws, rng) for group in after]

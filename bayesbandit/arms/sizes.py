@@ -43,6 +43,15 @@ def check_size(groups: Mapping[RewardModel, Ints], on_particles: Container[Rewar
             )
 
 
+def check_draws(groups: Mapping[RewardModel, Ints], draws: int) -> None:
+    each = sum(len(own) // model.outputs * (model.size + model.outputs) for model, own in groups.items())
+    if draws * each > MOST_NUMBERS:
+        raise ValueError(
+            f"{draws:,} draws of these arms need {draws * each:,} numbers, above the limit of "
+            f"{MOST_NUMBERS:,}. Ask for {MOST_NUMBERS // each:,} draws or fewer."
+        )
+
+
 def _least_numbers(model: RewardModel) -> int:
     """Only Dirichlet shares and a joint model's independent arms cost less than a covariance."""
     independent = model.outputs > 1 or model.family == "categorical" or model.size > _PARTICLES

@@ -11,6 +11,7 @@ import pandas as pd
 
 from bayesbandit.actions import Actions, Budget
 from bayesbandit.arms import read_arms
+from bayesbandit.arms.sizes import MOST_NUMBERS
 from bayesbandit.beliefs import Feedback
 from bayesbandit.checks import Floats, brief, direction, whole_number
 from bayesbandit.live import history, inputs, secret
@@ -139,6 +140,11 @@ class LiveBandit(Readings):
             rows, first = inputs.matched(rows, count, "decisions"), agent.step
             arms: list[Any] = []
             if count and not agent.arms.structured and agent.policy.batches(agent):
+                if count * len(agent.arms) > MOST_NUMBERS:
+                    raise ValueError(
+                        f"{count:,} decisions among {len(agent.arms):,} arms need more than the limit of "
+                        f"{MOST_NUMBERS:,} numbers. Ask for {MOST_NUMBERS // len(agent.arms):,} at a time."
+                    )
                 arms += self._decide(agent, count, rows, time).arms
             else:
                 with self._journal.all_or_nothing():

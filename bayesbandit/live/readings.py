@@ -10,6 +10,7 @@ import xarray as xr
 
 from bayesbandit.actions import Actions, Budget
 from bayesbandit.actions.points import Points
+from bayesbandit.arms.sizes import check_draws
 from bayesbandit.beliefs import Inference
 from bayesbandit.checks import Floats, whole_number
 from bayesbandit.kernels.random import Random
@@ -160,6 +161,7 @@ class Readings:
         with self._journal.reading():
             draws = whole_number("draws", draws, 1, 10_000_000)
             state, rng, attrs = self._for_reading(context, time)
+            check_draws(self._agent.arms.groups(), draws)
             tree = posterior_tree(*state, draws, rng)
             tree.attrs |= attrs
             if attrs.get("weighted"):  # Checks of single rewards would count each in full.

@@ -197,3 +197,11 @@ def test_a_correction_must_say_whether_a_censored_time_still_is():
         bandit.correct(0, 6.0)
     bandit.correct(0, 6.0, censored=True)
     assert bandit.history().loc[0, ["reward", "censored"]].tolist() == [6.0, True]
+
+
+@pytest.mark.parametrize("call", ["posterior", "mean_rewards", "choose_many"])
+def test_too_many_draws_of_too_many_arms_are_refused(call):
+    bandit = bb.Bandit(dict.fromkeys(range(5000), bb.arms.beta_bernoulli()), seed=1)
+    with pytest.raises(ValueError, match="limit of 125,000,000"):
+        getattr(bandit, call)(1_000_000)
+    assert bandit.choose().id == 0
