@@ -43,14 +43,14 @@ def test_simulated_covariates_are_not_cast(truth):
 def test_a_column_that_the_model_names_but_cannot_learn_from_is_refused():
     with pm.Model() as model:
         p = pm.Beta("p", 1, 1)
-        pm.Deterministic("mean_reward", p - pm.Beta("toxicity", 1, 1))
+        pm.Deterministic("mean_reward", p - pm.Gamma("mean_cost", 2, 9))
         pm.Bernoulli("reward", p)
-    data = pd.DataFrame({"arm": ["a", "b"], "outcome": [0, 1], "Toxicity": [0, 1]})
+    data = pd.DataFrame({"arm": ["a", "b"], "outcome": [0, 1], "Cost": [0, 1]})
     bandit = bb.Bandit(dict.fromkeys("ab", model))
     for read in (bandit.update, design_of(model).analyze):
-        with pytest.raises(ValueError, match=r"column 'Toxicity'.*`toxicity`"):
+        with pytest.raises(ValueError, match=r"column 'Cost'.*`mean_cost`"):
             read(data)
-    bandit.update(data, ignore=["Toxicity"])
+    bandit.update(data, ignore=["Cost"])
     assert bandit.summary()["rewards"].tolist() == [1, 1]
 
 
