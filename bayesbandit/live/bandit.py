@@ -340,6 +340,7 @@ class LiveBandit(Readings):
             )
         ids = list(itertools.compress(table.ids or (), table.known))
         self._journal.check_new(ids)
+        history.refuse_own(self._journal, table)
         try:
             if table.known.any():
                 self._learn(table.feedback.take(table.known), table.costs, ids)

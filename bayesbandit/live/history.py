@@ -8,7 +8,8 @@ import pandas as pd
 from bayesbandit.actions import Actions, Budget
 from bayesbandit.live.events import KINDS, Added, Chose, Corrected, Dropped, Given, Resolved
 from bayesbandit.live.journal import Journal
-from bayesbandit.running.tabular import cost_columns
+from bayesbandit.running.tabular import Rewards, cost_columns
+from bayesbandit.tables.roles import unasked
 
 
 def arm_names(journal: Journal, numbers: Any) -> pd.Index:
@@ -76,6 +77,21 @@ def decisions(journal: Journal) -> pd.DataFrame:
         if contexts:
             columns["context"] = pd.Series(map(space.situation_label, columns["context"]), dtype=object)
     return pd.DataFrame(columns)
+
+
+def refuse_own(journal: Journal, rows: Rewards) -> None:
+    """A table of this bandit's own decisions, with rewards that it already has, would count them twice."""
+    if not (rows.ids and journal.state.agent.step and unasked(rows.column.table, "probability")):
+        return
+    own = decisions(journal).dropna(subset="reward")
+    given = {"id": rows.ids, "arm": arm_names(journal, rows.feedback.arms.tolist())}
+    both = pd.DataFrame(given).assign(reward=rows.feedback.rewards)[rows.known]
+    both = both.merge(own.astype({"id": str}), on="id", suffixes=("", "_own"))
+    if len(both) and both["arm"].equals(both["arm_own"]) and np.allclose(both["reward"], both["reward_own"]):
+        raise ValueError(
+            f"{rows.column.table.name} repeats the id, arm and reward of this bandit's own decisions, which "
+            'would count twice. If these are other subjects under the same ids, pass columns={"id": None}.'
+        )
 
 
 def log(journal: Journal) -> pd.DataFrame:

@@ -101,3 +101,14 @@ def test_a_table_sorted_by_arm_is_refused_by_a_policy_that_forgets():
         bandit.update(pd.DataFrame({"arm": ["a"] * 20 + ["b"] * 20, "reward": 1}))
     bandit.update(pd.DataFrame({"arm": ["a", "b"] * 20, "reward": 1}))
     assert "0 pending" in repr(bandit) and bandit.log()["count"].tolist() == [40]
+
+
+def test_a_bandits_own_history_is_not_counted_twice():
+    first, second = (bb.Bandit(dict.fromkeys("ab", bb.arms.beta_bernoulli()), seed=seed) for seed in (1, 2))
+    for step in range(20):
+        for bandit in (first, second):
+            bandit.observe(bandit.choose().id, step % 2)
+    with pytest.raises(ValueError, match="own decisions"):
+        first.update(first.history())
+    first.update(second.history())
+    assert first.summary()["rewards"].sum() == 40
