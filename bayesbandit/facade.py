@@ -112,8 +112,6 @@ class Bandit(LiveBandit):
         """The numbers behind `report`, as tables that `bayesbandit.diagnostics.table` reads."""
         from bayesbandit.diagnostics import diagnose_belief
 
-        if audit is not None and not isinstance(audit, bool):
-            raise ValueError(f"audit must be True, False or None, not {brief(audit)}.")
         with self._journal.reading():  # A copy, so that decisions need not wait for an audit.
             (arms, belief, data, shown, row), rng, attrs = self._for_reading(context, time)
             belief, shown = belief.take(np.zeros(1, dtype=np.int64)), shown.copy()

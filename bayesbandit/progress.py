@@ -78,9 +78,9 @@ def _in_notebook(description: str, total: float | None) -> Iterator[Callable[[fl
             handle.update({"text/plain": ""}, raw=True)
 
 
-def status(description: str) -> AbstractContextManager[object]:
+def status(description: str, shown: bool = True) -> AbstractContextManager[object]:
     """For work of unknown length."""
-    return bar(description, None)
+    return bar(description, None, None if shown else False)
 
 
 def leave_to_parent() -> None:

@@ -18,6 +18,7 @@ from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV
 
 from bayesbandit.arms.components import log_density
 from bayesbandit.arms.delay import Delay, log_survival
+from bayesbandit.arms.elements import one_element
 from bayesbandit.arms.keys import structural_key, transform_key
 from bayesbandit.arms.lowering import plain_twin
 from bayesbandit.arms.precision import double_precision
@@ -236,7 +237,15 @@ class RewardModel:
         results = self.run(("named", *known), lambda: list(known.values()), values, context) if known else []
         return dict(zip(known, results, strict=True))
 
-    def density_graph(self, reward: Variable, kind: int, masses: bool = True) -> Variable:
+    def output_graph(self, reward: Variable, kind: int, output: Any) -> Variable:
+        """`density_graph` of one output, as far as possible without the work of the others."""
+        own = one_element(self.reward, output) if kind < PENDING else None
+        density = self.density_graph(reward, kind, rv=own)
+        return density[output] if density.ndim else density
+
+    def density_graph(
+        self, reward: Variable, kind: int, masses: bool = True, rv: Variable | None = None
+    ) -> Variable:
         """The log probability under each output of one observation of a `kind`, which `reward` measures.
 
         Without `masses`, densities are added to point masses as in PyMC, which only identifies a model.
@@ -247,17 +256,18 @@ class RewardModel:
                 if kind == PENDING
                 else self.delay.reported(kind - TIMED, reward)
             )
-        value = reward.astype(self.reward.dtype)
-        if kind == SEEN and (logit := _bernoulli_logit(self.reward)) is not None:
+        rv = self.reward if rv is None else rv
+        value = reward.astype(rv.dtype)
+        if kind == SEEN and (logit := _bernoulli_logit(rv)) is not None:
             # PyMC's own graph works out both outcomes and checks the chance: five times the cost.
             return pt.switch(pt.eq(value, 0) | pt.eq(value, 1), 0.0, -np.inf) - pt.softplus(
                 (1 - 2 * value) * logit
             )
-        value = pt.broadcast_to(value, (self.outputs,)) if self.reward.ndim else value
+        value = pt.broadcast_to(value, (self.outputs,)) if rv.ndim else value
         if kind == CENSORED or not masses:
-            density = (log_survival if kind == CENSORED else pm.logp)(self.reward, value)
+            density = (log_survival if kind == CENSORED else pm.logp)(rv, value)
         else:
-            density = log_density(self.reward, value, (self.outputs,) * self.reward.ndim, self.inputs[:-1])
+            density = log_density(rv, value, (self.outputs,) * rv.ndim, self.inputs[:-1])
         if self.discrete and self.reward.dtype != "int64":  # 256 must not pass for 0.
             return pt.switch(pt.eq(value, reward), density, -np.inf)
         return density
@@ -270,8 +280,7 @@ class RewardModel:
 
         def build() -> Program:
             reward = pt.scalar("reward")
-            density = self.density_graph(reward, kind)
-            return Program([*self.inputs, reward], [density[output] if density.ndim else density], len(size))
+            return Program([*self.inputs, reward], [self.output_graph(reward, kind, output)], len(size))
 
         program = self.once(("density", output, kind, len(size)), build)
         return call_with_context(program, [*arguments, rewards])[0]

@@ -203,6 +203,11 @@ def _indices_clipped(node: Apply, inputs: list[Variable]) -> list[Variable] | No
     return node.outputs if inputs == node.inputs else None
 
 
+def simplified(outputs: Sequence[Variable]) -> list[Variable]:
+    """A graph with no random variables, made stable and lean before it is differentiated or batched."""
+    return _simplified(outputs, pt.scalar())
+
+
 def _simplified(outputs: Sequence[Variable], marker: Variable) -> list[Variable]:
     def plain(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         if isinstance(node.op, CheckParameterValue):  # Impossible parameters have no density.

@@ -112,10 +112,10 @@ class Space:
             results = [[x + np.zeros(len(p)) for x in self._run(name, graph, p)] for p in parts]
             return [np.concatenate(pieces).reshape(lead) for pieces in zip(*results, strict=True)]
         program = self.model.once((name, len(lead)), lambda: Program(self.pieces, graph(), len(lead)))
-        pieces = self.split(points, lead)
-        for index in self.discrete:
-            pieces[index] = np.rint(np.clip(pieces[index], -1e15, 1e15))
-        return program(*pieces)
+        return program(*self.rounded(self.split(points, lead)))
+
+    def rounded(self, pieces: list[Floats]) -> list[Floats]:
+        return [np.rint(np.clip(x, -1e15, 1e15)) if i in self.discrete else x for i, x in enumerate(pieces)]
 
     def values(self, points: Floats) -> Values:
         names = (parameter.name for parameter in self.model.parameters)

@@ -4,6 +4,7 @@ import pkgutil
 import threading
 from collections.abc import Callable
 from functools import partial, reduce
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,25 @@ import pytensor
 from pytensor.graph import Apply
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.random.op import RandomVariable
-from scipy import special
+from scipy import sparse, special
 
 from bayesbandit.kernels.softplus import softplus
 
 type Step = Callable[..., Any]
+
+_SHORT = 10
+
+
+def _switch(condition: Any, yes: Any, no: Any) -> Any:
+    """Most switches check a parameter or a reward, and pass everywhere."""
+    if np.size(yes) > 1000 or np.size(no) > 1000:
+        for chosen, everywhere in ((yes, np.all), (no, lambda flags: not np.any(flags))):
+            if np.shape(chosen) == np.broadcast(condition, yes, no).shape and everywhere(condition):
+                return chosen
+    return np.where(condition, yes, no)
 
 
 _ELEMENTWISE: dict[str, Step] = {
@@ -26,6 +39,7 @@ _ELEMENTWISE: dict[str, Step] = {
     # Unlike np.clip, the lower bound wins where the two cross; pm.Censored relies on that.
     "Clip": lambda x, low, high: np.where(x < low, low, np.minimum(x, high)),
     "Second": lambda like, x: np.broadcast_to(x, np.broadcast(like, x).shape),
+    "Switch": _switch,
     "Identity": np.asarray,
     "Cast": np.asarray,
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
@@ -44,6 +58,10 @@ def numpy_step(node: Apply) -> Step:
             tuple(None if axis == "x" else slice(None) for axis in op.new_order),
         )
         return lambda x: np.asarray(x).transpose(order)[(*expand, *(0 for _ in op.drop), ...)]
+    if isinstance(op, CAReduce) and (step := _reduction(node)):
+        return step
+    if isinstance(op, CumOp) and op.axis == node.inputs[0].ndim - 1 and node.inputs[0].dtype == "float64":
+        return partial(_accumulated, np.add if op.mode == "add" else np.multiply)
     if isinstance(op, RandomVariable):
         return partial(_draw, op)
     if isinstance(op, Alloc):  # A view will do: no step writes to its inputs.
@@ -92,6 +110,40 @@ def _elementwise(node: Apply) -> Step | None:
     return lambda *inputs: function(*(np.asarray(x, dtype) for x in inputs))
 
 
+def _reduction(node: Apply) -> Step | None:
+    """Over the last axis. NumPy's own is slow where that is short, and PyTensor's copies its input first."""
+    (source,), (target,) = node.inputs, node.outputs
+    if (
+        node.op.axis != (source.ndim - 1,)
+        or source.dtype != target.dtype
+        or source.dtype not in ("float64", "bool")
+    ):
+        return None
+    ufunc = node.op.ufunc
+
+    def reduced(x: Any) -> Any:
+        if not 0 < x.shape[-1] <= _SHORT:
+            return np.asarray(ufunc.reduce(x, axis=-1))
+        return np.asarray(reduce(ufunc, [x[..., i] for i in range(x.shape[-1])]))
+
+    return reduced
+
+
+def _accumulated(ufunc: np.ufunc, x: Any) -> Any:
+    """Along the last axis, where NumPy's own is slow if that is short."""
+    if not 0 < x.shape[-1] <= _SHORT:
+        return ufunc.accumulate(x, axis=-1)
+    return np.moveaxis(np.stack(list(accumulate(np.moveaxis(x, -1, 0), ufunc))), 0, -1)
+
+
+def _scattered(batch: int, x: Any, y: Any, index: Any) -> Any:
+    """x[index] += y along the one core axis, as a sparse product: np.add.at is ten times as slow."""
+    index, size = index[(0,) * batch] % x.shape[-1], x.shape[-1]
+    y = np.broadcast_to(y, (*y.shape[:-1], len(index)))
+    sums = sparse.csc_array((np.ones(len(index)), index, np.arange(len(index) + 1)), (size, len(index)))
+    return x + (sums @ y.reshape(-1, len(index)).T).T.reshape(*y.shape[:-1], size)
+
+
 def _blockwise(node: Apply) -> Step:
     """A core operation over batch axes. PyTensor's own Python version loops over them one by one."""
     core, batch = node.op.core_op, node.op.batch_ndim(node)
@@ -134,6 +186,21 @@ def _blockwise(node: Apply) -> Step:
         return allocate
     if kind == "SolveTriangular" and core.b_ndim == 1 and core.lower and not core.unit_diagonal:
         return _forward_substitution
+    by_one_list = (
+        kind.startswith("Advanced")
+        and core.idx_list == (0,)
+        and all(variable.ndim == batch + 1 for variable in node.inputs)
+        and node.inputs[-1].dtype != "bool"
+        and not batched[-1]
+    )
+    if by_one_list and kind == "AdvancedSubtensor":
+        return lambda x, index: x.take(index[(0,) * batch], axis=-1)
+    if (
+        by_one_list
+        and node.outputs[0].dtype == "float64"
+        and not (core.set_instead_of_inc or core.ignore_duplicates)
+    ):
+        return partial(_scattered, batch)
     plain_indices = all(variable.dtype != "bool" for variable in node.inputs[1:])
     if (
         kind in ("Subtensor", "AdvancedSubtensor")

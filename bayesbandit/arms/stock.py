@@ -10,6 +10,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 
+from bayesbandit.arms.precision import double_precision
 from bayesbandit.arms.standardising import CONTEXT_MEAN, CONTEXT_SD
 from bayesbandit.arms.vectors import OFFERED
 from bayesbandit.checks import (
@@ -29,6 +30,7 @@ KAPPA = 0.01  # The weight, in pulls, of a prior mean that comes with no other.
 LOG_SD_SPREAD = 5.0
 
 
+@double_precision()
 def beta_bernoulli(alpha: float = 1, beta: float = 1) -> pm.Model:
     """Success or failure, with a Beta(alpha, beta) prior on the chance of success."""
     with pm.Model(model=None) as model:
@@ -36,6 +38,7 @@ def beta_bernoulli(alpha: float = 1, beta: float = 1) -> pm.Model:
     return model
 
 
+@double_precision()
 def beta_binomial(n: int, alpha: float = 1, beta: float = 1) -> pm.Model:
     """Successes out of `n` trials."""
     with pm.Model(model=None) as model:
@@ -44,6 +47,7 @@ def beta_binomial(n: int, alpha: float = 1, beta: float = 1) -> pm.Model:
     return model
 
 
+@double_precision()
 def normal(
     mu: float | None = None,
     sigma: float | None = None,
@@ -73,6 +77,7 @@ def normal(
     return model
 
 
+@double_precision()
 def normal_gamma(
     mu: float | None = None, kappa: float | None = None, alpha: float | None = None, beta: float | None = None
 ) -> pm.Model:
@@ -92,6 +97,7 @@ def normal_gamma(
     return model
 
 
+@double_precision()
 def gamma_poisson(alpha: float | None = None, beta: float | None = None) -> pm.Model:
     """A count. The prior on its mean is Jeffreys's, or else Gamma(alpha, rate beta)."""
     with pm.Model(model=None) as model:
@@ -99,6 +105,7 @@ def gamma_poisson(alpha: float | None = None, beta: float | None = None) -> pm.M
     return model
 
 
+@double_precision()
 def gamma_exponential(alpha: float | None = None, beta: float | None = None) -> pm.Model:
     """A time to an event. The prior on its hazard is that of `gamma_poisson`, or Gamma(alpha, rate beta)."""
     with pm.Model(model=None) as model:
@@ -118,6 +125,7 @@ def _or(given: Any, otherwise: Any) -> Any:
     return otherwise if given is None else given
 
 
+@double_precision()
 def dirichlet_categorical(alpha: Sequence[float], values: Sequence[float] | None = None) -> pm.Model:
     """One of the categories 0, 1, ..., which are worth their number unless `values` says otherwise."""
     weights = positive_array("alpha", alpha)
@@ -209,6 +217,7 @@ def _predictor(
     return x @ w + priors.intercept(lambda at: at @ w, about=about) if intercept else x @ w
 
 
+@double_precision()
 def linear(
     features: int | Sequence[str],
     prior_sd: float | None = None,
@@ -239,6 +248,7 @@ def _glm(
     return model
 
 
+@double_precision()
 def logistic(
     features: int | Sequence[str], prior_sd: float | None = None, intercept: bool | None = None
 ) -> pm.Model:
@@ -246,6 +256,7 @@ def logistic(
     return _glm("logit", features, prior_sd, intercept)
 
 
+@double_precision()
 def probit(
     features: int | Sequence[str], prior_sd: float | None = None, intercept: bool | None = None
 ) -> pm.Model:
@@ -253,6 +264,7 @@ def probit(
     return _glm("probit", features, prior_sd, intercept)
 
 
+@double_precision()
 def poisson_regression(
     features: int | Sequence[str], prior_sd: float | None = None, intercept: bool | None = None
 ) -> pm.Model:
@@ -260,6 +272,7 @@ def poisson_regression(
     return _glm("log", features, prior_sd, intercept)
 
 
+@double_precision()
 def bounded(
     features: int | Sequence[str], low: float = 0, high: float = 1, prior_sd: float | None = None
 ) -> pm.Model:
@@ -277,6 +290,7 @@ def bounded(
     return model
 
 
+@double_precision()
 def action_vectors(
     arms: int | Sequence[Any],
     features: int | Sequence[str],
@@ -300,6 +314,7 @@ def action_vectors(
     return model
 
 
+@double_precision()
 def hybrid(
     arms: int | Sequence[Any],
     shared: int | Sequence[str],

@@ -95,8 +95,24 @@ class Draws:
     values: Values
 
 
+@dataclass(frozen=True)
+class Accuracy:
+    """The effort that a belief with no closed form spends, which is set by its use and never by its size."""
+
+    particles: int  # The effective draws that a fit must reach.
+    draws: int  # How many draws summarise a posterior where more are cheap.
+    worn: float = 0.4  # The share of effective particles at which they are renewed.
+    batched: bool = False  # Whether data come many at a time, and a failed update need not be undone.
+    shown: bool = False  # Whether long fits show progress.
+
+
+STUDY = Accuracy(4000, 2**16, shown=True)
+SIMULATED_STEPS = Accuracy(512, 2**12, worn=0.15)
+SIMULATED_LOOKS = Accuracy(1000, 2**11, batched=True)
+
+
 class FitError(ValueError):
-    """No inference could be trusted with the data. The belief is as it was before them."""
+    """No inference could be trusted with the data."""
 
 
 class Belief(ABC):
@@ -122,9 +138,6 @@ class Belief(ABC):
     def remove(self, feedback: Feedback) -> list[int]:
         """Unlearn rewards that count in full. Lists the replicates that it could not do so for exactly."""
         raise NotImplementedError
-
-    def expect_batches(self) -> None:  # noqa: B027
-        """Hear that rewards will come many at a time, in a simulation: a failed update need not be undone."""
 
     def wait(self, pending: Feedback, exact: bool = False) -> None:  # noqa: B027
         """Count `pending`, all the pulls now unreported, in place of any earlier such list.
@@ -163,8 +176,8 @@ class Belief(ABC):
 class ModelBelief(Belief):
     """Posteriors of one model. A cell is one independent posterior: replicate * copies + copy."""
 
-    def __init__(self, model: RewardModel, replicates: int, copies: int) -> None:
-        self.model, self.replicates, self.copies = model, replicates, copies
+    def __init__(self, model: RewardModel, replicates: int, copies: int, accuracy: Accuracy = STUDY) -> None:
+        self.model, self.replicates, self.copies, self.accuracy = model, replicates, copies, accuracy
         self.arms = copies * model.outputs
 
     @abstractmethod
@@ -173,7 +186,7 @@ class ModelBelief(Belief):
 
     @property
     def summary_size(self) -> int:
-        return summary_draws(self.replicates)
+        return self.accuracy.draws
 
     def cells(self, rows: Ints) -> Ints:
         return (rows[:, None] * self.copies + np.arange(self.copies)).ravel()
@@ -225,7 +238,7 @@ class ModelBelief(Belief):
             return total.transpose(0, 2, 1, 3).reshape(len(rows), count, self.arms)
 
         rows = max(self.replicates, len(cases))
-        return Sampled(sampler, np.arange(rows), self.arms, min(self.summary_size, summary_draws(rows)))
+        return Sampled(sampler, np.arange(rows), self.arms, min(self.summary_size, summary_draws(len(cases))))
 
     def _shallow(self, rows: Ints) -> Self:
         twin = copy.copy(self)

@@ -6,17 +6,13 @@ from bayesbandit.arms import Arms
 from bayesbandit.arms.model import RewardModel
 from bayesbandit.arms.recognition import structure_of
 from bayesbandit.arms.sizes import check_size, closed_form_numbers
-from bayesbandit.arms.space import space_of
 from bayesbandit.arms.standardising import standardising_of
-from bayesbandit.arms.structures import Conjugate, General, Known, Regression, Structure
+from bayesbandit.arms.structures import Conjugate, General, Known, Structure
 from bayesbandit.beliefs import conjugate, mixtures
-from bayesbandit.beliefs.base import Belief
+from bayesbandit.beliefs.base import SIMULATED_STEPS, STUDY, Accuracy, Belief
 from bayesbandit.beliefs.composite import CompositeBelief
-from bayesbandit.beliefs.conjugate import ConjugateBelief, ConjugateUtility, family_key
-from bayesbandit.beliefs.glm import GlmBelief
-from bayesbandit.beliefs.known import KnownBelief
-from bayesbandit.beliefs.linear import LinearBelief
-from bayesbandit.beliefs.particles import LIVE_PARTICLES, SIMULATED_PARTICLES, ParticleBelief
+from bayesbandit.beliefs.conjugate import ConjugateBelief, family_key
+from bayesbandit.beliefs.registry import kind_of
 from bayesbandit.beliefs.standardised import StandardisedBelief
 from bayesbandit.checks import Ints
 from bayesbandit.kernels.random import Random
@@ -24,7 +20,9 @@ from bayesbandit.kernels.random import Random
 _BLOCK_BYTES = 2**26
 
 
-def build_belief(arms: Arms, replicates: int, rng: Random, censored: bool | Ints = False) -> Belief:
+def build_belief(
+    arms: Arms, replicates: int, rng: Random, censored: bool | Ints = False, accuracy: Accuracy = STUDY
+) -> Belief:
     """The prior of `arms`, for which any randomness comes from `rng`.
 
     `censored` says that censored rewards will come: for all arms, or for those numbered.
@@ -38,7 +36,9 @@ def build_belief(arms: Arms, replicates: int, rng: Random, censored: bool | Ints
         if isinstance(form, Conjugate) and form.utility is not None:
             families.setdefault(family_key(form), []).append((model, form, own))
         else:
-            belief = _model_belief(model, form, replicates, len(own) // model.outputs, rng)
+            belief = kind_of(form, accuracy).build(
+                model, form, replicates, len(own) // model.outputs, rng, accuracy
+            )
             parts.append(StandardisedBelief(belief, rule) if (rule := standardising_of(model)) else belief)
             columns.append(own)
     for members in mixtures.gathered(families.values()):
@@ -73,17 +73,16 @@ def _censorable(model: RewardModel) -> bool:
     )
 
 
-def block_limit(arms: Arms, pulls: int, censored: bool = False) -> int:
+def block_limit(arms: Arms, pulls: int, censored: bool = False, accuracy: Accuracy = SIMULATED_STEPS) -> int:
     """How many replicates of these arms, each with this many pulls, may be held at once."""
     floats, groups = 0, arms.groups()
     for model, form in _forms(groups, list(groups) if censored else []).items():
-        copies = len(groups[model]) // model.outputs
-        if isinstance(form, General):
-            floats += 12 * copies * SIMULATED_PARTICLES * (space_of(model).size + 2)
-        floats += copies * closed_form_numbers(model, form)
-        if isinstance(form, General) or (isinstance(form, Regression) and form.link != "identity"):
+        kind, copies = kind_of(form, accuracy), len(groups[model]) // model.outputs
+        floats += copies * (closed_form_numbers(model, form) + kind.draws(model, accuracy))
+        if kind.keeps_data:
             floats += pulls * (6 + (arms.features.size if arms.features else 0))
-    return max(_BLOCK_BYTES // (8 * floats), 1)
+    # The cells of a block share each look's sample, so a larger one is quicker.
+    return max(_BLOCK_BYTES * (1 + 3 * accuracy.batched) // (8 * floats), 1)
 
 
 def _forms(groups: dict[RewardModel, Ints], censored: list[RewardModel]) -> dict[RewardModel, Structure]:
@@ -93,18 +92,3 @@ def _forms(groups: dict[RewardModel, Ints], censored: list[RewardModel]) -> dict
     forced = {m: General("censored rewards have no closed form") for m in censored if not _censorable(m)}
     check_size(groups, forced)
     return {model: forced.get(model) or structure_of(model) for model in groups}
-
-
-def _model_belief(model: RewardModel, form: Structure, replicates: int, copies: int, rng: Random) -> Belief:
-    particles = LIVE_PARTICLES if replicates == 1 else SIMULATED_PARTICLES
-    match form:
-        case Known():
-            return KnownBelief(model, replicates, copies)
-        case Conjugate():
-            return ConjugateUtility(model, form, replicates, copies)
-        case Regression(link="identity"):
-            return LinearBelief(model, form, replicates, copies)
-        case Regression():
-            return GlmBelief(model, form, replicates, copies, rng, particles)
-        case General():
-            return ParticleBelief(model, form.reason, replicates, copies, rng, particles)

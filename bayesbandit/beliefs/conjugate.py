@@ -11,6 +11,7 @@ from bayesbandit.arms.model import RewardModel, Values
 from bayesbandit.arms.structures import Conjugate
 from bayesbandit.beliefs.base import (
     LARGEST_REWARD,
+    Accuracy,
     Belief,
     Draws,
     Feedback,
@@ -269,8 +270,16 @@ def family_key(form: Conjugate) -> tuple[object, ...]:
 class ConjugateUtility(ModelBelief):
     """A conjugate posterior whose mean_reward is a general function of the parameters."""
 
-    def __init__(self, model: RewardModel, form: Conjugate, replicates: int, copies: int) -> None:
-        super().__init__(model, replicates, copies)
+    def __init__(
+        self,
+        model: RewardModel,
+        form: Conjugate,
+        replicates: int,
+        copies: int,
+        rng: Random,
+        accuracy: Accuracy,
+    ) -> None:
+        super().__init__(model, replicates, copies, accuracy)
         self.inner = FAMILIES[form.family]([(model, form, np.arange(model.outputs))], replicates * copies)
         self.censorable = self.inner.censorable
 

@@ -9,14 +9,13 @@ from scipy import special
 from bayesbandit import marginals
 from bayesbandit.arms.model import RewardModel, Values
 from bayesbandit.arms.structures import Regression
-from bayesbandit.beliefs import smc
-from bayesbandit.beliefs.base import Belief, Feedback, Inference, ModelBelief, case_weights, check_range
+from bayesbandit.beliefs.base import Accuracy, Belief, Feedback, Inference, ModelBelief, check_range
 from bayesbandit.beliefs.linear import GaussianBelief, predictor_moments, stacked_root
 from bayesbandit.beliefs.particles import ParticleBelief
 from bayesbandit.beliefs.records import Records
+from bayesbandit.beliefs.sampling.tempering import effective_share, normalised
 from bayesbandit.checks import Floats, Ints
 from bayesbandit.kernels import forgetting, linear, sites
-from bayesbandit.kernels.batch_glm import fit_batches, mean_and_gradient
 from bayesbandit.kernels.random import Random
 from bayesbandit.kernels.softplus import softplus
 from bayesbandit.kernels.weights import resample
@@ -28,8 +27,16 @@ _GROWTH = 0.3
 _HASTE = 5  # Forgetting brings a check this many times nearer than learning does, since skew grows with it.
 _CHECK_DRAWS = 256
 _MOST_SWEEPS = 40
-_MOST_BATCHED_COEFFICIENTS = 24
-_CASES_AT_ONCE = 2**13
+_MOST_WEIGHTED = 2**25  # Numbers, in the weighted draws of all cells.
+
+
+def tolerance(form: Regression) -> float:
+    """Kullback-Leibler divergence adds up over coefficients; for one, 0.02 is a skewness of a half."""
+    return 0.02 + 0.04 * (form.size - 1)
+
+
+def check_outcomes(form: Regression, feedback: Feedback) -> None:
+    check_range(feedback.rewards, 0, 1e15 if form.link == "log" else 1, whole=True)
 
 
 class GlmBelief(GaussianBelief):
@@ -39,10 +46,16 @@ class GlmBelief(GaussianBelief):
     """
 
     def __init__(
-        self, model: RewardModel, form: Regression, replicates: int, copies: int, rng: Random, particles: int
+        self,
+        model: RewardModel,
+        form: Regression,
+        replicates: int,
+        copies: int,
+        rng: Random,
+        accuracy: Accuracy,
     ) -> None:
-        super().__init__(model, form, replicates, copies)
-        self.rng, self.particles, self.link = rng, particles, sites.LINK_CODES[form.link]
+        super().__init__(model, form, replicates, copies, accuracy)
+        self.rng, self.link = rng, sites.LINK_CODES[form.link]
         cells = replicates * copies
         self.records = Records(
             cells, _CONTEXT + (0 if model.context_example is None else model.context_example.size)
@@ -50,14 +63,13 @@ class GlmBelief(GaussianBelief):
         # How many more rewards each cell takes before a refit, and the count at which it is next checked.
         self.patience, self.next_check = np.ones((2, cells))
         self.divergence = np.zeros(cells)
-        self.handed: dict[int, ParticleBelief] = {}
+        self.handed: dict[int, Any] = {}
         self._refined: Belief | None = None
-        self._batched = self._forgets = False
-        # Kullback-Leibler divergence adds up over coefficients; for one, 0.02 is a skewness of a half.
-        self.tolerance = 0.02 + 0.04 * (form.size - 1)
+        self._forgets = False
+        self.tolerance = tolerance(form)
 
     def check(self, feedback: Feedback) -> None:
-        check_range(feedback.rewards, 0, 1e15 if self.form.link == "log" else 1, whole=True)
+        check_outcomes(self.form, feedback)
 
     def relative_noise(self, cells: Ints, features: Floats) -> Floats:
         """From the Fisher information at the predictor's posterior mean."""
@@ -66,12 +78,7 @@ class GlmBelief(GaussianBelief):
         variance = link.mean(predictor) * (1 if self.form.link == "log" else link.mean(-predictor))
         return np.sqrt(variance) / link.slope(predictor)
 
-    def expect_batches(self) -> None:
-        self._batched = self.form.link != "probit" and self.form.size <= _MOST_BATCHED_COEFFICIENTS
-
     def update(self, feedback: Feedback) -> None:
-        if self._batched and not len(feedback := self._fit_at_once(feedback)):
-            return
         cells, outputs = self.locate(feedback)
         features = self.observed_features(feedback, outputs)
         touched = cells if len(cells) == 1 else np.unique(cells)
@@ -135,32 +142,6 @@ class GlmBelief(GaussianBelief):
             rows[:, _CONTEXT:] = feedback.context
         return rows
 
-    def _fit_at_once(self, feedback: Feedback) -> Feedback:
-        """Refit cells to all their data in one kernel. Returns the feedback of those that it fits poorly."""
-        cells, outputs = self.locate(feedback)
-        touched = np.flatnonzero(np.bincount(cells))
-        self.records.add(cells, self._as_records(feedback, outputs))
-        by_cell = self.records.places(touched)
-        places, counts = np.concatenate(by_cell), np.array([len(own) for own in by_cell])
-        rows, roots = self.records.rows.take(places, axis=0), self.roots[touched]
-        seen, starts = _as_feedback(rows), np.concatenate([[0], counts.cumsum()])
-        features = np.ascontiguousarray(self.observed_features(seen, seen.arms))
-        divergence = fit_batches(roots, self.form.link == "logit", starts, features, seen.rewards, rows)
-        good = divergence < self.tolerance / 2
-        fitted, kept = touched[good], np.repeat(good, counts)
-        self.roots[fitted], self.divergence[fitted] = roots[good], divergence[good]
-        self.patience[fitted], self._refined = _GROWTH * counts[good], None
-        for column in (_PRECISION, _SHIFT):
-            self.records.rows[places[kept], column] = rows[kept, column]
-        for cell in self.handed.keys() & set(fitted.tolist()):
-            del self.handed[cell]
-        if good.all():
-            return feedback.take(slice(0))
-        left, new = ~np.isin(cells, fitted), self.records.rows[np.sort(places)[-len(cells) :]]
-        self.records.forget_last(len(cells))
-        self.records.add(cells[~left], new[~left])
-        return feedback.take(left)
-
     def _review(self, due: Ints, cells: Ints, rows: Floats) -> None:
         """Refit the cells that are `due`, and bring particles up to date. State changes last."""
         fits, handed = [], dict(self.handed)
@@ -181,8 +162,7 @@ class GlmBelief(GaussianBelief):
                 if divergence < self.tolerance * (0.5 if cell in handed else 1):
                     handed.pop(cell, None)
                 elif cell not in handed:
-                    reason = "the Gaussian approximation to this GLM failed its importance-sampling check"
-                    handed[cell] = ParticleBelief(self.model, reason, 1, 1, self.rng, self.particles)
+                    handed[cell] = ParticleBelief(self.model, self.form, 1, 1, self.rng, self.accuracy)
                     handed[cell].update(_as_feedback(own))
             fits.append((cell, places, own, root, divergence))
         for cell in sorted(self.handed.keys() & handed.keys() & set(cells.tolist())):
@@ -226,7 +206,7 @@ class GlmBelief(GaussianBelief):
         linear.solve(root[None], np.zeros(1, dtype=np.int64), points)
         log_weights = 0.5 * ((noise**2).sum(axis=1) - (points[0] ** 2).sum(axis=1))
         if not len(rows):
-            return points[0], smc.normalised(log_weights)
+            return points[0], normalised(log_weights)
         repeats: Any = rows[:, _WEIGHT]
         if rows.shape[1] == _CONTEXT:
             pairs = rows[:, _REWARD] + 1j * rows[:, _OUTPUT]
@@ -240,7 +220,7 @@ class GlmBelief(GaussianBelief):
             log_weights += repeats[part] @ _log_likelihood(
                 self.form.link, feedback.rewards[part, None], predictor
             )
-        return points[0], smc.normalised(log_weights)
+        return points[0], normalised(log_weights)
 
     def marginals(self, context: Floats | None = None) -> Marginals:
         if self.handed or not self.form.plain_mean:
@@ -251,37 +231,11 @@ class GlmBelief(GaussianBelief):
         return marginals.Linked(marginals.Normal(moments[0], moments[1]), self.form.link)
 
     def averaged(self, contexts: Floats, weights: Floats | None = None) -> Marginals:
-        """The link of the average is expanded to first order about the posterior mean."""
-        if self.model.context_example is None:
-            return self.marginals()
-        if self.handed or not self.form.plain_mean:
-            return super().averaged(contexts, weights)
-        link, size, cells = marginals.LINKS[self.form.link], self.form.size, np.arange(len(self.roots))
-        means = self.coefficients(cells, np.zeros((len(cells), 1, size))).reshape(-1, self.copies, size)
-        shares, step, pieces = (
-            case_weights(contexts, weights),
-            max(_CASES_AT_ONCE // contexts.shape[1], 1),
-            [],
-        )
-        for start in range(0, self.replicates, step):
-            rows = np.arange(start, min(start + step, self.replicates))
-            cases, share = contexts[rows % len(contexts)], shares[rows % len(contexts)]
-            features = np.ascontiguousarray(self.features(cases.reshape(share.size, -1)))
-            features = features.reshape(*share.shape, *features.shape[1:])
-            pieces.append(mean_and_gradient(features, np.ascontiguousarray(share), means[rows], self.link))
-        tangents = np.concatenate(pieces).reshape(len(cells), self.model.outputs, 1 + size)
-        level = link.predictor(np.clip(tangents[..., 0], 1e-300, link.most - 1e-16))
-        tangents[..., 1:] /= link.slope(level)[..., None]
-        tangents[..., 0] = level - np.einsum("cop,cp->co", tangents[..., 1:], means.reshape(-1, size))
-        factors = np.empty((len(cells), self.model.outputs, size))
-        centre, sd = (x.reshape(-1, self.arms) for x in linear.predict(self.roots, 1, tangents, factors))
-        if self.model.outputs > 1:
-            return marginals.Correlated(centre, factors, self.form.link)
-        return marginals.Linked(marginals.Normal(centre, sd), self.form.link)
+        return self.marginals() if self.model.context_example is None else super().averaged(contexts, weights)
 
     @property
     def summary_size(self) -> int:
-        return self.particles if self.handed else super().summary_size
+        return self.accuracy.particles if self.handed else super().summary_size
 
     def values(self, rng: Random, cells: Ints, count: int) -> Values:
         noise = rng.standard_normal((len(cells), count, self.form.size))
@@ -301,7 +255,7 @@ class GlmBelief(GaussianBelief):
 
     def inference(self, replicate: int = 0) -> list[Inference]:
         reason = f"it has normal priors and a {self.form.link} link, and a Gaussian passes its check"
-        result = []
+        result: list[Inference] = []
         for cell in self.cells(np.array([replicate])).tolist():
             health: dict[str, Any] = {"divergence": float(self.divergence[cell]), "tolerance": self.tolerance}
             own = [Inference("GLM", reason, health)] * self.model.outputs
@@ -328,7 +282,9 @@ class _Reweighted(GlmBelief):
 
     def __init__(self, source: GlmBelief) -> None:
         vars(self).update(vars(source), roots=source.roots.copy())
+        self.handed = {cell: particles.refined() for cell, particles in source.handed.items()}
         self.weighted: dict[int, tuple[Floats, Floats]] = {}
+        most = max(_MOST_WEIGHTED // self.roots[..., 0].size, _CHECK_DRAWS)
         for cell, places in enumerate(self.records.places(np.arange(len(self.roots)))):
             if cell in self.handed or not len(places):
                 continue
@@ -337,18 +293,17 @@ class _Reweighted(GlmBelief):
             self.roots[cell] = root = root if converged else self.roots[cell]
             if _divergence(self._importance(root, rows, rng, _CHECK_DRAWS)[1]) > 3e-4:
                 points, weights = self._importance(
-                    root, rows, rng, int(np.clip(2**24 // len(rows), 4000, 2**16))
+                    root, rows, rng, min(int(np.clip(2**24 // len(rows), 4000, 2**16)), most)
                 )
-                if (
-                    smc.effective_share(weights) * len(weights) > 1000
-                ):  # With fewer, the Gaussian is the closer.
+                if effective_share(weights) * len(weights) > 1000:  # With fewer, the Gaussian is the closer.
                     self.weighted[cell] = points, np.cumsum(weights)[None]
 
     def marginals(self, context: Floats | None = None) -> Marginals:
         return ModelBelief.marginals(self, context) if self.weighted else super().marginals(context)
 
-    def averaged(self, contexts: Floats, weights: Floats | None = None) -> Marginals:
-        return ModelBelief.averaged(self, contexts, weights)
+    @property
+    def summary_size(self) -> int:
+        return self.accuracy.draws
 
     def values(self, rng: Random, cells: Ints, count: int) -> Values:
         values = super().values(rng, cells, count)

@@ -4,8 +4,9 @@ from typing import Self
 
 import numpy as np
 
-from bayesbandit.arms.model import Values
-from bayesbandit.beliefs.base import LARGEST_REWARD, Feedback, Inference, ModelBelief, check_range
+from bayesbandit.arms.model import RewardModel, Values
+from bayesbandit.arms.structures import Known
+from bayesbandit.beliefs.base import LARGEST_REWARD, Accuracy, Feedback, Inference, ModelBelief, check_range
 from bayesbandit.checks import Floats, Ints
 from bayesbandit.kernels.random import Random
 from bayesbandit.marginals import Marginals, Normal
@@ -13,6 +14,11 @@ from bayesbandit.marginals import Marginals, Normal
 
 class KnownBelief(ModelBelief):
     censorable = True
+
+    def __init__(
+        self, model: RewardModel, form: Known, replicates: int, copies: int, rng: Random, accuracy: Accuracy
+    ) -> None:
+        super().__init__(model, replicates, copies, accuracy)
 
     def check(self, feedback: Feedback) -> None:
         model = self.model

@@ -3,13 +3,18 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
 
-from bayesbandit.arms.model import CENSORED, PENDING, TIMED, RewardModel, Values
+from bayesbandit.arms.model import CENSORED, PENDING, TIMED, RewardModel, Values, call_with_context
+from bayesbandit.arms.programs import Program, simplified
 from bayesbandit.beliefs.base import Feedback
 from bayesbandit.checks import Floats, Ints
 
 # The columns of an observation's row; its context fills the rest.
 OUTPUT, KIND, REWARD, REPEATS, CONTEXT = range(5)
+_MOST_OUTPUTS_APART = 8  # Up to here each output has a program of its own, which is quicker to run.
+_MOST_ACROSS = 4096
 _PIECE = 2**16  # Densities at a time: few enough to stay in the processor's cache.
 
 
@@ -51,6 +56,25 @@ def merged(owners: Ints, rows: Floats) -> tuple[Ints, Floats]:
     return owners[first][repeats != 0], distinct[repeats != 0]
 
 
+def row_graph(model: RewardModel, kind: int) -> tuple[Variable, Variable, Variable]:
+    """A reward, an output, and the log density of one row of this `kind`, from that output's work alone."""
+    reward, output = pt.scalar("reward"), pt.scalar("output", dtype="int64")
+    return reward, output, simplified([model.output_graph(reward, kind, output)])[0]
+
+
+def row_densities(model: RewardModel, values: Values, rows: Floats, output: int, kind: int) -> Floats:
+    """For `rows` whose leading axes broadcast against those of `values`. Output -1 is each row's own."""
+    if output >= 0:
+        return model.log_likelihood(values, rows[..., REWARD], rows[..., CONTEXT:], output, kind)
+
+    def build() -> Program:
+        reward, output, density = row_graph(model, kind)
+        return Program([*model.inputs, reward, output], [density], rows.ndim - 1)
+
+    arguments = [*(values[p.name] for p in model.parameters), rows[..., CONTEXT:], rows[..., REWARD]]
+    return call_with_context(model.once(("rows", kind, rows.ndim), build), [*arguments, rows[..., OUTPUT]])[0]
+
+
 @dataclass
 class _Group:
     """The observations of one output and one kind, padded to (cell, observation)."""
@@ -67,20 +91,25 @@ class Likelihood:
         """Row i belongs to cell `owners[i]`. Equal rows are evaluated once."""
         self.model, self._groups = model, []
         owners, rows = merged(owners, rows)
-        kinds = (model.outputs * rows[:, KIND] + rows[:, OUTPUT]).astype(int)
+        apart = model.outputs <= _MOST_OUTPUTS_APART
+        kinds = (model.outputs * rows[:, KIND] + apart * rows[:, OUTPUT]).astype(int)
         for kind in sorted(set(kinds.tolist())):
             own = np.flatnonzero(kinds == kind)
             counts = np.bincount(owners[own], minlength=cells)
             slots = np.arange(counts.max())
             places = own[np.minimum((np.cumsum(counts) - counts)[:, None] + slots, len(own) - 1)]
-            padded_repeats = np.where(slots < counts[:, None], rows[places, REPEATS], 0.0)
-            self._groups.append(
-                _Group(kind % model.outputs, kind // model.outputs, counts, rows[places], padded_repeats)
-            )
+            repeats = np.where(slots < counts[:, None], rows[places, REPEATS], 0.0)
+            output = kind % model.outputs if apart else -1
+            self._groups.append(_Group(output, kind // model.outputs, counts, rows[places], repeats))
 
     def __call__(self, values: Values, cells: Ints) -> Floats:
         """(cell, particle), for `values` of that shape; -inf where they are impossible."""
         total = np.zeros(next(iter(values.values())).shape[:2])
+        if total.shape[1] > _MOST_ACROSS:  # So that many rows share the work that needs only the parameters.
+            parts = (slice(at, at + _MOST_ACROSS) for at in range(0, total.shape[1], _MOST_ACROSS))
+            return np.hstack(
+                [self({name: x[:, part] for name, x in values.items()}, cells) for part in parts]
+            )
         at_once = max(_PIECE // total.shape[1], 1)
         for group in self._groups:
             counts = group.counts[cells]
@@ -93,9 +122,7 @@ class Likelihood:
                 for start in range(0, longest, at_once):
                     span = cells[part], slice(start, min(start + at_once, longest))
                     rows, repeats = group.rows[span][:, :, None], group.repeats[span]
-                    density = self.model.log_likelihood(
-                        own, rows[..., REWARD], rows[..., CONTEXT:], group.output, group.kind
-                    )
+                    density = row_densities(self.model, own, rows, group.output, group.kind)
                     if not repeats.all():
                         density = np.where(repeats[..., None] != 0, density, 0.0)
                     with np.errstate(invalid="ignore"):  # Infinities of both signs.

@@ -10,6 +10,8 @@ from bayesbandit.arms.model import RewardModel, Values
 from bayesbandit.arms.structures import Regression
 from bayesbandit.beliefs.base import (
     LARGEST_REWARD,
+    STUDY,
+    Accuracy,
     Feedback,
     Inference,
     ModelBelief,
@@ -32,8 +34,10 @@ _LARGE_BATCH = 200  # From about here, BLAS beats a loop over rows.
 class GaussianBelief(ModelBelief):
     """Each cell holds [R | z] for the model's standardised coefficients; see `kernels.linear`."""
 
-    def __init__(self, model: RewardModel, form: Regression, replicates: int, copies: int) -> None:
-        super().__init__(model, replicates, copies)
+    def __init__(
+        self, model: RewardModel, form: Regression, replicates: int, copies: int, accuracy: Accuracy = STUDY
+    ) -> None:
+        super().__init__(model, replicates, copies, accuracy)
         self.form, self.picks = form, form.picks
         self.roots = np.tile(np.eye(form.size, form.size + 1), (replicates * copies, 1, 1))
 
@@ -143,8 +147,16 @@ class LinearBelief(GaussianBelief):
     Where its prior has no scale, `rewards` tallies each cell's, to lend one until the residuals show it.
     """
 
-    def __init__(self, model: RewardModel, form: Regression, replicates: int, copies: int) -> None:
-        super().__init__(model, form, replicates, copies)
+    def __init__(
+        self,
+        model: RewardModel,
+        form: Regression,
+        replicates: int,
+        copies: int,
+        rng: Random | None = None,
+        accuracy: Accuracy = STUDY,
+    ) -> None:
+        super().__init__(model, form, replicates, copies, accuracy)
         self.fit, self.basis = np.zeros((replicates * copies, 2)), form.basis
         self.rewards, self._tallies = Tally.empty(replicates, copies), form.scaleless
         self._flat = bool(form.flat.any())

@@ -4,6 +4,7 @@ import numpy as np
 
 from bayesbandit.checks import Floats, Ints
 from bayesbandit.kernels.forgetting import fade_records, strike_records
+from bayesbandit.kernels.weights import order_by_owner
 
 LEAST_WEIGHT = 1e-5  # A fading row is dropped below this, so that memory stays bounded.
 
@@ -20,8 +21,10 @@ class Records:
     def add(self, cells: Ints, rows: Floats) -> None:
         if self._size + len(cells) > len(self.rows):
             kept = np.flatnonzero(self._cells[: self._size] < self.cells)
-            self._size, room = len(kept), ((0, len(kept) + 2 * len(cells)), (0, 0))
-            self.rows, self._cells = np.pad(self.rows[kept], room), np.pad(self._cells[kept], room[0])
+            self._size, old = len(kept), (self.rows.take(kept, axis=0), self._cells[kept])
+            self.rows = np.zeros((2 * len(kept) + len(cells), self.rows.shape[1]))
+            self._cells = np.zeros(len(self.rows), dtype=np.int64)
+            self.rows[: len(kept)], self._cells[: len(kept)] = old
         start, self._size = self._size, self._size + len(cells)
         self.rows[start : self._size], self._cells[start : self._size] = rows, cells
 
@@ -39,22 +42,28 @@ class Records:
         keys = np.arange(first, rows.shape[1])
         return self.rows[strike_records(self.rows, self._cells[: self._size], self.cells, cells, rows, keys)]
 
+    def _sorted(self, cells: Ints) -> tuple[Ints, Ints]:
+        """Where the rows of `cells` are, cell by cell, and how many each has."""
+        order, starts = order_by_owner(self._cells[: self._size], self.cells + 1)
+        counts = starts[cells + 1] - starts[cells]
+        return order[runs(starts[cells], counts)], counts
+
     def places(self, cells: Ints) -> list[Ints]:
         """For each of `cells`, where its rows are."""
-        owners, wanted = self._cells[: self._size], np.zeros(self.cells + 1, dtype=bool)
-        wanted[cells] = True
-        found = np.flatnonzero(wanted[owners])
-        found = found[np.argsort(owners[found], kind="stable")]
-        starts, ends = np.searchsorted(owners[found], [cells, cells + 1])
-        return [found[start:end] for start, end in zip(starts, ends, strict=True)]
+        places, counts = self._sorted(cells)
+        return np.split(places, counts.cumsum())[:-1]
 
     def of(self, cells: Ints) -> tuple[Ints, Floats]:
         """The rows of `cells`, each with its cell's position among them."""
-        places, nothing = self.places(cells), np.zeros(0, dtype=np.int64)
-        counts = np.array([len(own) for own in places], dtype=np.int64)
-        return np.repeat(np.arange(len(cells)), counts), self.rows[np.concatenate([nothing, *places])]
+        places, counts = self._sorted(cells)
+        return np.repeat(np.arange(len(cells)), counts), self.rows.take(places, axis=0)
 
     def take(self, cells: Ints) -> "Records":
         taken = Records(len(cells), self.rows.shape[1])
         taken.add(*self.of(cells))
         return taken
+
+
+def runs(starts: Ints, counts: Ints) -> Ints:
+    """So many numbers from each start on, one run after another."""
+    return np.arange(counts.sum()) + np.repeat(starts - counts.cumsum() + counts, counts)

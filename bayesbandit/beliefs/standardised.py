@@ -63,9 +63,6 @@ class StandardisedBelief(Belief):
     def check(self, feedback: Feedback) -> None:
         self.inner.check(feedback)
 
-    def expect_batches(self) -> None:
-        self.inner.expect_batches()
-
     def update(self, feedback: Feedback) -> None:
         if not len(feedback) or feedback.context is None:
             return

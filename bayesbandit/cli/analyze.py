@@ -19,6 +19,9 @@ def analyze(
         int | None, typer.Option(help="Which look this is; by default, told by the outcomes.")
     ] = None,
     seed: Annotated[int, typer.Option(help="For posterior draws.")] = 0,
+    audit: Annotated[
+        bool | None, typer.Option(help="Refit an approximate posterior to check it; by default, if quick.")
+    ] = None,
 ) -> None:
     """Apply a design to a real trial's data."""
     check_out(out, file, data)
@@ -28,7 +31,7 @@ def analyze(
     from bayesbandit.reports.toolkit import terminal
 
     design = trials.load(file)
-    result = design.analyze(data, look, seed)
+    result = design.analyze(data, look, seed, audit=audit)
     terminal.show(terminal.table(analysis.overview(result), design.name), *analysis.verdict(result))
     terminal.show(*posterior.concerns(result.children["diagnosis"]), style="yellow")
     write_files(out, result, trials.summary(result), analysis.page(result))

@@ -20,7 +20,7 @@ def calibrate(
     ] = None,
     level: Levels = None,
     replicates: Annotated[
-        int | None, typer.Option(help="Fresh trials that confirm it: 100,000, or 10,000 with no closed form.")
+        int | None, typer.Option(help="Fresh trials that confirm it: 100,000, or 10,000 if they are slow.")
     ] = None,
     method: Annotated[str, typer.Option(help='"exact", "simulation" or "auto".')] = "auto",
     seed: Seed = None,

@@ -23,7 +23,7 @@ def design(
     file: DesignFile,
     out: Out,
     replicates: Annotated[
-        int | None, typer.Option(help="Trials in each scenario: 10,000, or 1,000 with no closed form.")
+        int | None, typer.Option(help="Trials in each scenario: 10,000, or 1,000 if they are slow.")
     ] = None,
     seed: Seed = None,
     workers: Workers = None,

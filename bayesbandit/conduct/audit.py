@@ -66,11 +66,14 @@ def _near(recorded: Any, expected: Any, margin: Any = _ROUNDING) -> bool:
 
 def _enrolment_fault(progress: Progress, body: dict[str, Any]) -> str:
     made = progress.assignment(body["covariates"])
-    arm, chance = made.arm, made.probability
-    if arm == body["arm"] and _near(body["probability"], chance):
+    if made.arm != body["arm"]:
+        fault = _fault("arm", body["arm"], made.arm)
+    elif not _near(body["probability"], made.probability):
+        fault = _fault("probability", body["probability"], made.probability)
+    elif not _near(body.get("shares", made.shares), made.shares):
+        fault = _fault("shares", body["shares"], made.shares)
+    else:
         return ""
-    fault = _fault("arm", body["arm"], arm)
-    fault = fault if arm != body["arm"] else _fault("probability", body["probability"], chance)
     if not _by_chance(progress):
         return fault
     number, uniform, expected = (

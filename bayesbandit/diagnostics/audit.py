@@ -7,22 +7,30 @@ import numpy as np
 
 from bayesbandit.arms.model import RewardModel, Values
 from bayesbandit.arms.space import space_of
-from bayesbandit.beliefs import Draws, Feedback, FitError
+from bayesbandit.beliefs import Draws, Feedback, FitError, Inference
 from bayesbandit.beliefs.likelihood import observation_rows
-from bayesbandit.beliefs.nuts import run_nuts
-from bayesbandit.beliefs.particles import LIVE_PARTICLES, ParticleBelief
+from bayesbandit.beliefs.sampling.fitting import by_chains
+from bayesbandit.beliefs.sampling.nuts import run_nuts
+from bayesbandit.beliefs.sampling.target import Target
 from bayesbandit.checks import Floats, Ints
 from bayesbandit.diagnostics.comparison import disagreement
 from bayesbandit.kernels.random import Random
+from bayesbandit.kernels.weights import resampled
 from bayesbandit.running.posterior import mean_rewards
 
 MOST_FITS = 4
-MOST_DENSITIES = 20_000  # different observations times arms of the model: some tens of seconds of NUTS
-_DRAWS = 4000
+MOST_DENSITIES = 20_000  # different observations: some tens of seconds of NUTS
+_DRAWS = 2000
 
 
 def audit(
-    groups: list[Draws], wanted: Ints, data: Feedback, cases: Floats, rng: Random, unlimited: bool
+    groups: list[Draws],
+    inference: list[Inference],
+    wanted: Ints,
+    data: Feedback,
+    cases: Floats,
+    rng: Random,
+    unlimited: bool,
 ) -> list[dict[str, Any]]:
     """A row for each of the `wanted` arms, in that order, as far as `MOST_FITS` refits reach."""
     rows: dict[int, dict[str, Any]] = {}
@@ -37,7 +45,9 @@ def audit(
         if len(seen):
             seen = replace(seen, rows=np.zeros_like(seen.rows), arms=np.searchsorted(own, seen.arms))
             values = {name: x[0, copy] for name, x in group.values.items()}
-            result = _audited(group.model, values, seen, cases, rng, unlimited)
+            result = _audited(
+                group.model, values, seen, cases, "chains" in inference[arm].health, rng, unlimited
+            )
             for output, number in enumerate(own.tolist()):
                 rows[number] = {"arm": number} | {
                     k: x[output] if np.ndim(x) else x for k, x in result.items()
@@ -47,7 +57,13 @@ def audit(
 
 
 def _audited(
-    model: RewardModel, values: Values, seen: Feedback, cases: Floats, rng: Random, unlimited: bool
+    model: RewardModel,
+    values: Values,
+    seen: Feedback,
+    cases: Floats,
+    by_chains_too: bool,
+    rng: Random,
+    unlimited: bool,
 ) -> dict[str, Any]:
     def means(values: Values) -> Floats:
         group = Draws(model, np.arange(model.outputs), {name: x[None, None] for name, x in values.items()})
@@ -55,11 +71,11 @@ def _audited(
 
     space, rows = space_of(model), observation_rows(model, seen, seen.arms)
     # A random projection tells rows apart far faster than sorting them does.
-    work = len(np.unique(rows @ np.random.default_rng(0).random(rows.shape[1]))) * model.outputs
+    work = len(np.unique(rows @ np.random.default_rng(0).random(rows.shape[1])))
     if work * (5 if space.discrete else 1) > MOST_DENSITIES and not unlimited:
         return {"against": "", "outcome": "too large"}
     try:
-        reference, health = _refit(model, values, seen, rows, rng)
+        reference, health = _refit(model, values, rows, by_chains_too, rng)
     except FitError:
         return {"against": "", "outcome": "inconclusive"}
     ours, theirs = means(values), means(reference)
@@ -72,20 +88,21 @@ def _audited(
 
 
 def _refit(
-    model: RewardModel, values: Values, seen: Feedback, rows: Floats, rng: Random
+    model: RewardModel, values: Values, rows: Floats, by_chains_too: bool, rng: Random
 ) -> tuple[Values, dict[str, Any]]:
-    space = space_of(model)
-    if not space.discrete:
-        try:
-            chains = run_nuts(model, rows, space.points(values), _DRAWS, int(rng.integers(2**31)))
-        except (NotImplementedError, TypeError):  # The model has no gradient.
-            pass
-        else:
-            health = {
-                name: getattr(chains, name) for name in ("r_hat", "effective_draws", "divergences", "trusted")
-            }
-            return space.values(chains.points.reshape(-1, space.size)), health | {"against": "NUTS"}
-    fresh = ParticleBelief(model, "", 1, 1, rng, LIVE_PARTICLES)
-    fresh.update(seen)
-    drawn = {name: x[0, 0] for name, x in fresh.draws(rng, _DRAWS)[0].values.items()}
-    return drawn, {"against": "particles", "trusted": not fresh.inference()[0].health.get("warning")}
+    """By NUTS or, with no gradient, by tempered chains, unless the posterior itself came from such."""
+    target = Target(model, rows)
+    space = target.space
+    if not space.discrete and (
+        chains := run_nuts(target, space.points(values), _DRAWS, int(rng.integers(2**31)))
+    ):
+        health = {
+            name: getattr(chains, name) for name in ("r_hat", "effective_draws", "divergences", "trusted")
+        }
+        return space.values(chains.points.reshape(-1, space.size)), health | {"against": "NUTS"}
+    fit = by_chains(target, rng)
+    trusted = not by_chains_too and "warning" not in fit.health
+    return space.values(fit.points[resampled(fit.weights, 4 * _DRAWS, rng)]), {
+        "against": "tempered chains",
+        "trusted": trusted,
+    }

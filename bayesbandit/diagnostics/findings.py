@@ -71,6 +71,8 @@ def diagnose_belief(
     `attrs` is the `provenance` of a specification that holds "arms", from `Arms.describe`, and "better".
     `marginals` are those of the mean rewards, where the caller has already reported from some.
     """
+    if audit is not None and not isinstance(audit, bool):
+        raise ValueError(f"audit must be True, False or None, not {brief(audit)}.")
     _check_reportable(attrs)
     belief, data = belief.refined(), posterior.informative(arms, data, shown)
     cases = posterior.contexts_averaged(arms, data, context)
@@ -99,7 +101,11 @@ def diagnose_belief(
         if (
             audit is not False
             and not arms.delayed
-            and (rows := auditing.audit(groups, ranked[approximate[ranked]], data, cases, rng, bool(audit)))
+            and (
+                rows := auditing.audit(
+                    groups, belief.inference(), ranked[approximate[ranked]], data, cases, rng, bool(audit)
+                )
+            )
         ):
             tables["audit"] = pd.DataFrame(rows).assign(arm=lambda rows: np.cumsum(shown)[rows["arm"]] - 1)
         return _as_tree(tree, tables)

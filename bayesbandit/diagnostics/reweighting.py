@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from bayesbandit.beliefs.smc import effective_share, normalised
+from bayesbandit.beliefs.sampling.tempering import effective_share, normalised
 from bayesbandit.checks import Floats
 
 POWERS = {"weaker": 0.8, "stronger": 1.25}

@@ -6,21 +6,17 @@ import numpy as np
 
 from bayesbandit.checks import Floats, Ints
 from bayesbandit.kernels import vector_kernel
-from bayesbandit.kernels.sites import LINK_CODES
 
-_LOGIT, _PROBIT = LINK_CODES["logit"], LINK_CODES["probit"]
 _MOST_STEPS = 12
 _MOST_VARIANCE = 0.3  # Of a typical predictor. Beyond it, first-order corrections no longer serve.
 
 
 @vector_kernel
-def fit_batches(
-    roots: Floats, logit: bool, starts: Ints, features: Floats, rewards: Floats, sites: Floats
-) -> Floats:
+def fit_batches(roots: Floats, logit: bool, starts: Ints, features: Floats, rewards: Floats) -> Floats:
     """Refit each of `roots` (see `kernels.linear`) to its rows, from `starts[i]` to `starts[i + 1]`.
 
     This is Newton's method with each log likelihood's slope and curvature averaged over its predictor's own
-    uncertainty, to first order, which moves the mode to the mean. Each row's stand-in goes to `sites`.
+    uncertainty, to first order, which moves the mode to the mean.
     Returns each fit's Kullback-Leibler divergence, as its third derivatives give it; infinite if it failed.
     """
     size, longest = roots.shape[1], np.diff(starts).max()
@@ -53,10 +49,6 @@ def fit_batches(
                     rate, bend[i] = rate + half * twist[i], slope * (1 + half * (1 - 6 * slope))
                 else:
                     rate = bend[i] = twist[i] = math.exp(min(mean[i] + half, 100.0))
-                sites[first + i, 0], sites[first + i, 1] = (
-                    bend[i],
-                    rewards[first + i] - rate + bend[i] * mean[i],
-                )
                 design[size, i] = (
                     (rewards[first + i] - rate) / max(bend[i], 1e-100) + mean[i] - features[first + i, 0]
                 )
@@ -121,7 +113,7 @@ def _squared_skewness(white: Floats, twist: Floats, scaled: Floats, n: int) -> f
 
 
 @vector_kernel
-def mean_and_gradient(features: Floats, shares: Floats, coefficients: Floats, link: int) -> Floats:
+def mean_and_gradient(features: Floats, shares: Floats, coefficients: Floats, logit: bool) -> Floats:
     """(row, copy, output, 1 + size): the mean reward averaged over cases, and its gradient.
 
     `features` is (row, case, output, 1 + size), `shares` (row, case) and `coefficients` (row, copy, size).
@@ -135,12 +127,9 @@ def mean_and_gradient(features: Floats, shares: Floats, coefficients: Floats, li
                     predictor = features[row, case, output, 0]
                     for j in range(1, width):
                         predictor += features[row, case, output, j] * coefficients[row, copy, j - 1]
-                    if link == _LOGIT:
+                    if logit:
                         rate = 1 / (1 + math.exp(-predictor))
                         slope = rate * (1 - rate)
-                    elif link == _PROBIT:
-                        rate = math.erfc(-predictor / math.sqrt(2)) / 2
-                        slope = math.exp(-(predictor**2) / 2) / math.sqrt(2 * math.pi)
                     else:
                         rate = slope = math.exp(predictor)
                     slope *= shares[row, case]

@@ -1,9 +1,11 @@
-"""Drawing from weighted particles."""
+"""Weighing particles, and drawing from them."""
+
+from typing import Any
 
 import numpy as np
 
-from bayesbandit.checks import Floats, Ints
-from bayesbandit.kernels import kernel
+from bayesbandit.checks import Bools, Floats, Ints
+from bayesbandit.kernels import kernel, vector_kernel
 
 
 @kernel
@@ -19,3 +21,117 @@ def resample(cumulative: Floats, cells: Ints, offsets: Floats, draws: int) -> In
                 low, high = (low, middle) if weights[middle] > position else (middle + 1, high)
             picks[n, draw] = low
     return picks
+
+
+def resampled(weights: Floats, draws: int, rng: np.random.Generator) -> Ints:
+    """The same for one set of weights."""
+    return resample(np.cumsum(weights)[None], np.zeros(1, dtype=np.int64), rng.random(1), draws)[0]
+
+
+@vector_kernel
+def resample_all(weights: Any, cells: Ints, totals: Floats, offsets: Floats, picks: Any) -> None:
+    """Fill `picks`, (one of `cells`, draw), with no search or branch: for about as many draws as weights.
+
+    Each particle claims the next draw, and loses it to the next particle unless its weight reaches that far.
+    """
+    draws = picks.shape[1]
+    claims = np.empty(draws + 2, np.int32)
+    for n, cell in enumerate(cells):
+        claims[:] = 0
+        own, scale, reached, last = weights[cell], draws / totals[cell], offsets[n], np.int32(0)
+        for i in range(len(own)):
+            claims[np.uint64(min(np.int64(reached), draws))] = i
+            reached += own[i] * scale
+        if reached < draws:  # Rounding must not hand the last draw to a particle with no weight.
+            claims[draws - 1] = 0
+        for draw in range(draws):
+            picks[n, draw] = last = max(last, claims[draw])
+
+
+@vector_kernel
+def sums_and_squares(weights: Any) -> tuple[Floats, Floats]:
+    sums, squares = np.empty(len(weights)), np.empty(len(weights))
+    for cell in range(len(weights)):
+        total = square = 0.0
+        for i in range(weights.shape[1]):
+            total, square = total + weights[cell, i], square + weights[cell, i] * weights[cell, i]
+        sums[cell], squares[cell] = total, square
+    return sums, squares
+
+
+@kernel
+def gather_means(means: Floats, picks: Any, places: Ints, order: Ints, table: Any) -> None:
+    """Fill the `places` of `table`, (cell, output, draw), from `means`, (cell or 1, output, point).
+
+    Cell c takes its picks in the order of row c of `order`, whose rows repeat.
+    """
+    for n in range(len(picks)):
+        own, turn = means[n if len(means) > 1 else 0], order[places[n] % len(order)]
+        for output in range(len(own)):
+            source, target, chosen = own[output], table[places[n], output], picks[n]
+            for draw in range(len(turn)):
+                target[draw] = source[np.uint64(chosen[np.uint64(turn[draw])])]
+
+
+@vector_kernel
+def win_shares(draws: Any, sign: float, active: Bools) -> Floats:
+    """The share of `draws`, (row, arm, draw), in which each `active` arm is best. Tied arms share a draw."""
+    shares, count = np.zeros(active.shape), draws.shape[2]
+    top, tied = np.empty(count), np.empty(count)
+    for row in range(len(draws)):
+        top[:], tied[:], arms = -np.inf, 0.0, np.flatnonzero(active[row])
+        for arm in arms:
+            for n in range(count):
+                score = sign * draws[row, arm, n]
+                tied[n] = 1.0 if score > top[n] else tied[n] + (score == top[n])
+                top[n] = score if score > top[n] else top[n]
+        for arm in arms:
+            total = 0.0
+            for n in range(count):
+                total += 1 / tied[n] if sign * draws[row, arm, n] == top[n] else 0.0
+            shares[row, arm] = total / count
+    return shares
+
+
+@vector_kernel
+def owner_sums(sums: Floats, owners: Ints, repeats: Floats, table: Floats) -> None:
+    """Add each row of `table`, so many times over, to its owner's row of `sums`."""
+    for n in range(len(owners)):
+        own, row = sums[owners[n]], table[n]
+        for j in range(len(row)):
+            own[j] += repeats[n] * row[j]
+
+
+@kernel
+def spread_over_nodes(
+    owners: Ints, keys: Floats, repeats: Floats, nodes: Floats, cells: int
+) -> tuple[Floats, Ints]:
+    """Counts as (cell, node), with a key shared between the nodes beside it, and one key for each node."""
+    counts, examples = np.zeros((cells, len(nodes))), np.zeros(len(nodes), np.int64)
+    for n in range(len(keys)):
+        low, span = 0, len(nodes)
+        while span > 1:  # With no branch to mispredict.
+            half = span >> 1
+            low, span = low + half * (nodes[low + half] <= keys[n]), span - half
+        if nodes[low] == keys[n]:
+            counts[owners[n], low] += repeats[n]
+            examples[low] = n
+        else:
+            share = (keys[n] - nodes[low]) / (nodes[low + 1] - nodes[low])
+            counts[owners[n], low] += repeats[n] * (1 - share)
+            counts[owners[n], low + 1] += repeats[n] * share
+    return counts, examples
+
+
+@kernel
+def order_by_owner(owners: Ints, count: int) -> tuple[Ints, Ints]:
+    """A stable sort of numbers below `count`, and where each number's run starts."""
+    starts = np.zeros(count + 1, np.int64)
+    for owner in owners:
+        starts[owner + 1] += 1
+    starts = starts.cumsum()
+    order, ends = np.empty(len(owners), np.int64), starts.copy()
+    for n in range(len(owners)):
+        order[ends[owners[n]]] = n
+        ends[owners[n]] += 1
+    return order, starts

@@ -1,17 +1,17 @@
-"""Mean rewards built from others: rescaled, or with different models side by side."""
+"""Mean rewards built from others: rescaled, with different models side by side, or stacked."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from bayesbandit.checks import Floats, Ints
+from bayesbandit.checks import Bools, Floats, Ints
 from bayesbandit.kernels import quadrature as q
 from bayesbandit.kernels.random import Random
 from bayesbandit.marginals.base import Marginals
 from bayesbandit.marginals.components import alike
 from bayesbandit.marginals.independent import Independent
-from bayesbandit.marginals.sampled import Sampled
+from bayesbandit.marginals.sampled import Sampled, summary_draws
 
 
 @dataclass
@@ -111,5 +111,58 @@ def side_by_side(parts: Sequence[Marginals], columns: Sequence[Ints]) -> Margina
     def sampler(rng: Random, rows: Ints, draws: int) -> Floats:
         return _placed([part.take(rows).sample(rng, draws) for part in parts], columns)
 
-    size = min(part.size for part in parts if isinstance(part, Sampled))
+    size = min((part.size for part in parts if isinstance(part, Sampled)), default=summary_draws(rows))
     return Sampled(sampler, np.arange(rows), sum(map(len, columns)), size)
+
+
+@dataclass
+class Stacked(Marginals):
+    """Rows of different kinds: row i is row `places[i]` of the part numbered `owners[i]`."""
+
+    parts: Sequence[Marginals]
+    owners: Ints
+    places: Ints
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.owners), self.parts[0].shape[1]
+
+    def _each(self, ask: Callable[[Marginals, Ints], Floats]) -> Floats:
+        rows = [np.flatnonzero(self.owners == number) for number in range(len(self.parts))]
+        answers = [
+            ask(part.take(self.places[own]), own)
+            for part, own in zip(self.parts, rows, strict=True)
+            if len(own)
+        ]
+        return np.concatenate(answers)[np.argsort(np.concatenate(rows))]
+
+    def take(self, rows: Ints) -> "Stacked":
+        return Stacked(self.parts, self.owners[rows], self.places[rows])
+
+    def draw(self, rng: Random) -> Floats:
+        return self._each(lambda part, _: part.draw(rng))
+
+    def sample(self, rng: Random, draws: int) -> Floats:
+        return self._each(lambda part, _: part.sample(rng, draws))
+
+    def mean(self) -> Floats:
+        return self._each(lambda part, _: part.mean())
+
+    def variance(self) -> Floats:
+        return self._each(lambda part, _: part.variance())
+
+    def quantile(self, level: float | Floats) -> Floats:
+        return self._each(lambda part, rows: part.quantile(np.broadcast_to(level, self.shape)[rows]))
+
+    def prob_best(self, sign: float = 1.0, active: Bools | None = None) -> Floats:
+        return self._each(lambda part, rows: part.prob_best(sign, self._mask(active)[rows]))
+
+    def prob_exceeds(
+        self, reference: Ints, sign: float = 1.0, margin: float = 0.0, active: Bools | None = None
+    ) -> Floats:
+        return self._each(
+            lambda part, rows: part.prob_exceeds(reference[rows], sign, margin, self._mask(active)[rows])
+        )
+
+    def prob_within(self, margin: float, active: Bools | None = None) -> Floats:
+        return self._each(lambda part, rows: part.prob_within(margin, self._mask(active)[rows]))

@@ -1,7 +1,6 @@
 """Mean rewards that are an increasing function of a normal predictor."""
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from scipy import special
@@ -11,9 +10,9 @@ from bayesbandit.kernels import quadrature as q
 from bayesbandit.kernels.links import LINKS
 from bayesbandit.kernels.random import Random
 from bayesbandit.marginals.base import Marginals
-from bayesbandit.marginals.families import Gamma, Normal
+from bayesbandit.marginals.families import Gamma, Normal, StudentT
 from bayesbandit.marginals.independent import Independent
-from bayesbandit.marginals.sampled import Sampled, summary_draws
+from bayesbandit.marginals.sampled import Sampled, sobol, summary_draws
 
 
 @dataclass
@@ -45,7 +44,9 @@ class Linked(Independent):
     def _moment(self, power: int) -> Floats:
         centre, sd = self.predictor.centre, self.predictor.sd
         if self.link == "log":
-            return np.exp(power * centre + (power * sd) ** 2 / 2)
+            return np.exp(
+                np.minimum(power * centre + (power * sd) ** 2 / 2, 301 * power - 1)
+            )  # Short of overflow.
         # The trapezoid rule, with steps fine enough for both the density and the link's bend.
         nodes = np.linspace(-6, 6, 1 + 2 * int(np.clip(8 * sd.max(), 10, 1000)))
         weights = special.softmax(-(nodes**2) / 2)
@@ -108,7 +109,7 @@ class Correlated(Sampled):
         factor = self.factor[rows]
         if factor.shape[2] > self.arms:
             factor = _mixed(factor, np.linalg.qr(factor.mT).Q.mT)
-        points = _sobol(factor.shape[2] + 1, self.size)
+        points = sobol(factor.shape[2] + 1, self.size)
         spread = _mixed(special.ndtri(points[None, :, :-1]), factor)
         if self.dof is not None:
             halves, which = np.unique(self.dof[rows] / 2, return_inverse=True)
@@ -120,6 +121,16 @@ class Correlated(Sampled):
         if self.link == "identity":
             return self.centre
         return Linked(Normal(self.centre, np.linalg.norm(self.factor, axis=2)), self.link).mean()
+
+    def variance(self) -> Floats:
+        spread = np.linalg.norm(self.factor, axis=2)
+        if self.dof is not None:
+            return StudentT(self.centre, spread, self.dof[:, None] + np.zeros_like(spread)).variance()
+        return (
+            spread**2
+            if self.link == "identity"
+            else Linked(Normal(self.centre, spread), self.link).variance()
+        )
 
     def quantile(self, level: float | Floats) -> Floats:
         z = special.ndtri(level) if self.dof is None else special.stdtrit(self.dof[:, None], level)
@@ -152,10 +163,3 @@ class Correlated(Sampled):
 def _mixed(noise: Floats, factor: Floats) -> Floats:
     """noise @ factor.T, summed in one order for all arms (BLAS is not), so that twin arms tie exactly."""
     return np.einsum("rdp,rap->rda", noise, factor)
-
-
-@cache
-def _sobol(dimensions: int, size: int) -> Floats:
-    from scipy.stats import qmc
-
-    return qmc.Sobol(dimensions, rng=0).random(size) + 2.0**-31

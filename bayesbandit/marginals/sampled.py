@@ -1,12 +1,14 @@
 """Mean rewards known only through draws."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
 from bayesbandit.checks import Bools, Floats, Ints
 from bayesbandit.kernels.random import Random
+from bayesbandit.kernels.weights import win_shares
 from bayesbandit.marginals.base import Marginals
 
 type Sampler = Callable[[Random, Ints, int], Floats]
@@ -64,12 +66,10 @@ class Sampled(Marginals):
         )
 
     def prob_best(self, sign: float = 1.0, active: Bools | None = None) -> Floats:
-        mask = self._mask(active)[:, None]
+        mask = self._mask(active)
 
         def shares(draws: Floats, rows: Ints) -> Floats:
-            scores = np.where(mask[rows], sign * draws, -np.inf)
-            top = (scores == scores.max(axis=2, keepdims=True)) & mask[rows]
-            return (top / np.maximum(top.sum(axis=2, keepdims=True), 1)).mean(axis=1)
+            return win_shares(np.ascontiguousarray(draws.mT), sign, mask[rows])
 
         return self._summarise(shares)
 
@@ -77,8 +77,8 @@ class Sampled(Marginals):
         self, reference: Ints, sign: float = 1.0, margin: float = 0.0, active: Bools | None = None
     ) -> Floats:
         def shares(draws: Floats, rows: Ints) -> Floats:
-            benefit = sign * (draws - np.take_along_axis(draws, reference[rows, None, None], axis=2))
-            return (benefit > margin).mean(axis=1)
+            gaps = draws - draws[np.arange(len(rows)), :, reference[rows]][..., None]
+            return (gaps > margin if sign > 0 else gaps < -margin).sum(axis=1, dtype=np.int32) / self.size
 
         return np.where(self._mask(active, without=reference), self._summarise(shares), np.nan)
 
@@ -92,6 +92,46 @@ class Sampled(Marginals):
         return self._summarise(shares)
 
 
+class Tabled(Sampled):
+    """Draws that are held already: `level` plus `table`, which is (row, arm, draw), at these `rows`."""
+
+    def __init__(self, table: Any, level: float, rows: Ints) -> None:
+        super().__init__(self._sample, rows, *table.shape[1:])
+        self.table, self.level = table, level
+
+    def take(self, rows: Ints) -> "Tabled":
+        return Tabled(self.table, self.level, self.rows[rows])
+
+    def _sample(self, rng: Random, rows: Ints, draws: int) -> Floats:
+        picks = (
+            rng.permutation(self.size)[None]
+            if draws == self.size
+            else rng.integers(self.size, size=(len(rows), draws))
+        )
+        return self.table[rows[:, None], :, picks].astype(float) + self.level
+
+    def _summarise(self, summary: Callable[[Floats, Ints], Floats]) -> Floats:
+        """Of the table alone, a few rows at a time: comparisons do not need the level."""
+        parts = np.array_split(
+            np.arange(len(self.rows)),
+            max(min(len(self.rows) * self.size * self.arms // 2**17, len(self.rows)), 1),
+        )
+        return np.concatenate([summary(self.table[self.rows[part]].mT, part) for part in parts]).astype(float)
+
+    def mean(self) -> Floats:
+        return super().mean() + self.level
+
+    def quantile(self, level: float | Floats) -> Floats:
+        return super().quantile(level) + self.level
+
+
 def summary_draws(rows: int) -> int:
     """How many draws to summarise where more are cheap: many for one row, fewer in a simulation."""
     return 2**16 if rows == 1 else 2**12
+
+
+@cache
+def sobol(dimensions: int, size: int) -> Floats:
+    from scipy.stats import qmc
+
+    return qmc.Sobol(dimensions, rng=0).random(size) + 2.0**-31

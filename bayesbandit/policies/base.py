@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesbandit.actions.kinds import of_kind
 from bayesbandit.arms import Arms
-from bayesbandit.beliefs import Belief, Feedback, Tally, build_belief
+from bayesbandit.beliefs import STUDY, Accuracy, Belief, Feedback, Tally, build_belief
 from bayesbandit.beliefs.building import joined
 from bayesbandit.beliefs.conjugate import only_tally
 from bayesbandit.beliefs.forgetting import Memory
@@ -165,11 +165,12 @@ class Agent:
         censored: bool = False,
         always_believe: bool = True,
         delay: int = 0,
+        accuracy: Accuracy = STUDY,
     ) -> None:
         self.arms, self.replicates, self.sign, self.horizon = arms, replicates, sign, horizon
         # Two streams, so that replaying the same decisions gives the same belief.
         self.rng, self.belief_rng = (Random(child_seed(seed, stream)) for stream in range(2))
-        self.belief = build_belief(arms, replicates, self.belief_rng, censored)
+        self.belief = build_belief(arms, replicates, self.belief_rng, censored, accuracy)
         self.tally = Tally.empty(replicates, len(arms))
         self.pending = np.zeros((replicates, len(arms)))
         self.available = np.ones((1, len(arms)), dtype=bool)

@@ -78,7 +78,7 @@ def posterior_tree(
             groups[name] = xr.Dataset({"reward": ((*_SAMPLE, "observation"), values.T[None])}, coords)
         groups |= _data_groups(arms, data, dtype)
     tree = xr.DataTree.from_dict(groups)
-    inference = zip(arms.names, belief.inference(), shown, strict=True)
+    inference = zip(arms.names, belief.refined().inference(), shown, strict=True)
     tree.attrs["inference"] = json.dumps({str(name): asdict(how) for name, how, show in inference if show})
     if arms.delayed:
         tree.attrs["declared_delay"] = 1

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesbandit.arms import Arms
+from bayesbandit.beliefs import SIMULATED_STEPS
 from bayesbandit.environments import Environment
 from bayesbandit.kernels.random import Random, child_seed
 from bayesbandit.policies import Agent, Policy
@@ -45,6 +46,7 @@ class Race:
             self.sign,
             self.horizon,
             always_believe=False,
+            accuracy=SIMULATED_STEPS,
             delay=(self.delay.fixed or 0) if self.delay.batch == 1 else 0,
         )
 

@@ -167,10 +167,10 @@ def test_simulated_particles_play_like_their_conjugate_twin():
     assert stats.ttest_ind(*regrets).pvalue > 1e-4
 
 
-def test_many_parameters_move_to_nuts():
+def test_many_parameters_are_moved_by_their_gradient():
     names = ["a", *map(str, range(119))]
     arms = written(lambda: pm.Poisson("reward", 2 * pm.Gamma("rate", 2, 1, dims="arm"), dims="arm"), names)
-    rate = posterior_after(arms, [7, 9, 8, 12], batch=True, method="NUTS")["rate"]
+    rate = posterior_after(arms, [7, 9, 8, 12], batch=True)["rate"]
     grid = np.linspace(1e-3, 20, 4001)
     assert_agrees(rate.sel(arm="a"), grid, stats.gamma(38, scale=1 / 9).logpdf(grid))
     assert_agrees(rate.sel(arm="7"), grid, stats.gamma(2).logpdf(grid))

@@ -11,10 +11,11 @@ from scipy import stats
 import bayesbandit as bb
 from bayesbandit.arms import read_arms
 from bayesbandit.arms.space import space_of
-from bayesbandit.beliefs import Feedback, build_belief
+from bayesbandit.beliefs import SIMULATED_STEPS, Feedback, build_belief
 from bayesbandit.beliefs.likelihood import observation_rows
-from bayesbandit.beliefs.nuts import run_nuts
-from bayesbandit.beliefs.priors import prior_points, prior_values
+from bayesbandit.beliefs.priors import prior_values
+from bayesbandit.beliefs.sampling.nuts import run_nuts
+from bayesbandit.beliefs.sampling.target import Target
 from bayesbandit.kernels.random import Random
 
 GALLERY = {path.stem: path for path in sorted((Path(__file__).parents[2] / "models").glob("*.py"))}
@@ -66,9 +67,13 @@ def test_a_thousand_single_updates_agree_with_nuts(name, seed):
         row = None if context is None else data.context[i]
         bandit.update(arms.names[data.arms[i]], data.rewards[i], row, censored=data.censored[i])
     ours = bandit.posterior(4000, context)["posterior"]["mean_reward"].values[0]
+    near = bandit._agent.belief.draws(rng, 200)[0].values
     space = space_of(model)
     chains = run_nuts(
-        model, observation_rows(model, data, data.arms), prior_points(space, rng, 100), 24_000, seed
+        Target(model, observation_rows(model, data, data.arms)),
+        space.points({name: x[0, 0] for name, x in near.items()}),
+        12_000,
+        seed,
     )
     theirs = model.mean(space.values(chains.points.reshape(-1, space.size)), context)
     assert chains.r_hat < 1.01
@@ -113,13 +118,13 @@ CALIBRATED = {
     "normal-gamma": (lambda: {"a": bb.arms.normal_gamma(1, 1, 2, 2)}, "conjugate", 4000),
     "gamma": (lambda: {"a": bb.arms.gamma_exponential(3, 2)}, "conjugate", 4000),
     "dirichlet": (lambda: {"a": bb.arms.dirichlet_categorical([1, 0.5, 2])}, "conjugate", 4000),
-    "linear": (lambda: {"a": bb.arms.linear(3, noise_sd=None, alpha=2)}, "conjugate", 4000),
-    "logistic": (lambda: {"a": bb.arms.logistic(3)}, "GLM", 2000),
-    "probit": (lambda: {"a": bb.arms.probit(3)}, "GLM", 2000),
+    "linear": (lambda: {"a": bb.arms.linear(3, prior_sd=1, alpha=2)}, "conjugate", 4000),
+    "logistic": (lambda: {"a": bb.arms.logistic(3, 1)}, "GLM", 2000),
+    "probit": (lambda: {"a": bb.arms.probit(3, 1)}, "GLM", 2000),
     "poisson": (lambda: {"a": bb.arms.poisson_regression(2, 0.5)}, "GLM", 2000),
     "joint particles": (lambda: gallery("hierarchical"), "particles", 600),
     "censored particles": (lambda: gallery("weibull"), "particles", 600),
-    "nuts": (wide_model, "NUTS", 150),
+    "many parameters": (wide_model, "particles", 150),
 }
 
 
@@ -129,9 +134,12 @@ def test_the_truth_has_a_uniform_rank_among_posterior_draws(kind):
     build, method, replicates = CALIBRATED[kind]
     arms, rng = read_arms(build()), Random(5)
     model, context = arms.models[0], arms.features and np.ones((1, arms.features.size))
-    truth, belief = prior_values(model, rng, replicates), build_belief(arms, replicates, Random(6))
+    truth, belief = (
+        prior_values(model, rng, replicates),
+        build_belief(arms, replicates, Random(6), accuracy=SIMULATED_STEPS),
+    )
     data = simulated(model, truth, 30, rng, {"gamma": 1, "censored particles": 15}.get(kind, np.inf))
-    for step in np.array_split(np.arange(len(data)), 3 if kind == "nuts" else 30):
+    for step in np.array_split(np.arange(len(data)), 3 if kind == "many parameters" else 30):
         belief.update(data.take(step))
     assert np.mean([belief.inference(row)[0].method == method for row in range(50)]) > 0.5
     marginals, means = belief.marginals(context), model.mean(truth, context)

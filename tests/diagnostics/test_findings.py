@@ -101,14 +101,14 @@ def whole_number_bandit():
     return bandit
 
 
-def test_whole_number_parameters_are_audited_by_new_particles(whole_number_bandit):
+def test_whole_number_parameters_are_audited_by_tempered_chains(whole_number_bandit):
     rows = table(whole_number_bandit.diagnose(), "audit")
-    assert rows[["arm", "against", "outcome"]].values.tolist() == [["seen", "particles", "agrees"]]
+    assert rows[["arm", "against", "outcome"]].values.tolist() == [["seen", "tempered chains", "agrees"]]
     assert "r_hat" not in rows
 
 
 def test_the_audit_catches_a_posterior_that_has_gone_wrong(whole_number_bandit, tmp_path):
-    whole_number_bandit._agent.belief._values["tenths"] += 5
+    whole_number_bandit._agent.belief.refined().fits[0].points += 5
     findings = whole_number_bandit.report(tmp_path / "report.html")
     assert table(findings, "audit")["outcome"].tolist() == ["differs"]
     assert findings.attrs["verdict"].startswith("The posterior may be inaccurate")
@@ -121,7 +121,6 @@ def test_a_long_audit_runs_only_when_asked_for(whole_number_bandit, monkeypatch)
     assert table(whole_number_bandit.diagnose(audit=False), "audit").empty
 
 
-@pytest.mark.validation
 def test_a_joint_glm_is_audited_by_nuts():
     with pm.Model(coords={"arm": ["a", "b", "c"]}) as model:
         shared = pm.Normal("slope", 0, 1) * pm.Data("context", np.zeros(1))[0]

@@ -14,6 +14,7 @@ from scipy import special, stats
 import bayesbandit as bb
 from bayesbandit.arms.model import read_model
 from bayesbandit.beliefs import Draws
+from bayesbandit.beliefs.sampling.fitting import EFFECTIVE_DRAWS
 from bayesbandit.running import posterior
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -125,7 +126,7 @@ def test_the_usual_plots_draw(kind):
 def test_repeated_particles_are_not_counted_as_new_draws():
     tree = bandit_of("particles").posterior(40_000)
     assert tree["posterior"].sizes["chain"] == 1
-    assert az.ess(tree, var_names="mu")["mu"].max() < 1.25 * 4000
+    assert az.ess(tree, var_names="mu")["mu"].max() < 1.25 * EFFECTIVE_DRAWS
 
 
 def test_the_densities_are_those_of_the_model():

@@ -7,8 +7,7 @@ from scipy import special
 
 import bayesbandit as bb
 from bayesbandit.arms import read_arms
-from bayesbandit.beliefs import Feedback, build_belief
-from bayesbandit.beliefs.base import ModelBelief
+from bayesbandit.beliefs import SIMULATED_LOOKS, STUDY, Feedback, build_belief
 from bayesbandit.kernels.random import Random
 from bayesbandit.marginals import Beta, DirichletMean
 from bayesbandit.trials.decisions.ordinal import quickened
@@ -46,16 +45,15 @@ def exact_draws(link, arms, x, y, centre, rng, count=60_000):
 @pytest.mark.parametrize("link", ["logit", "log"])
 def test_batches_give_the_exact_posterior_of_the_averaged_means(link):
     rng, truth, mean = Random(1), np.array([-1, -0.6, 0.7]), special.expit if link == "logit" else np.exp
-    belief = build_belief(joint(link), 3, rng)
-    belief.expect_batches()
+    belief = build_belief(joint(link), 3, rng, accuracy=SIMULATED_LOOKS)
     arms, x = rng.integers(2, size=(3, 160)), rng.normal(size=(3, 160))
     rates = mean(truth[arms] + truth[2] * x)
     y = (rng.binomial(1, rates) if link == "logit" else rng.poisson(rates)).astype(float)
     for part in (slice(100), slice(100, None)):
         rows = np.arange(3).repeat(arms[:, part].shape[1])
         belief.update(Feedback(rows, arms[:, part].ravel(), y[:, part].ravel(), x[:, part].reshape(-1, 1)))
-    assert (belief.next_check == 1).all()  # Expectation propagation was never called on.
     averaged = belief.averaged(x[:, :30, None])
+    assert {belief.inference(row)[0].method for row in range(3)} == {"GLM"}
     for row in range(3):
         points, weights = exact_draws(link, arms[row], x[row], y[row], truth, rng)
         means = mean(points[:, :2, None] + points[:, 2:, None] * x[row, :30]).mean(axis=2)
@@ -67,32 +65,35 @@ def test_batches_give_the_exact_posterior_of_the_averaged_means(link):
 
 
 @pytest.mark.parametrize("family", ["logistic", "probit", "poisson_regression"])
-def test_averaged_means_are_those_of_the_beliefs_own_draws(family):
+def test_averaged_means_are_those_of_a_real_study(family):
     rng, arms = Random(4), read_arms({"A": bb.arms.FAMILIES[family](1, prior_sd=1, intercept=True)})
-    belief, x, rows = build_belief(arms, 2, rng), rng.normal(size=(1200, 1)), np.arange(2).repeat(600)
+    x, rows = rng.normal(size=(1200, 1)), np.arange(2).repeat(600)
+    belief, careful = (build_belief(arms, 2, rng, accuracy=own) for own in (SIMULATED_LOOKS, STUDY))
     y = (rng.random(1200) < special.expit(x[:, 0] - rows)).astype(float)
-    belief.update(Feedback(rows, 0 * rows, y, x))
+    for each in (belief, careful):
+        each.update(Feedback(rows, 0 * rows, y, x))
     cases, weights = x[None, :5], np.array([[0.4, 0.3, 0.2, 0.1, 0]])  # The same for both replicates.
-    expanded, drawn = belief.averaged(cases, weights), ModelBelief.averaged(belief, cases, weights)
-    assert not belief.handed and expanded.variance() == pytest.approx(drawn.variance(), rel=0.1)
+    expanded, drawn = belief.averaged(cases, weights), careful.refined().averaged(cases, weights)
+    assert expanded.variance() == pytest.approx(drawn.variance(), rel=0.1)
     assert (abs(expanded.mean() - drawn.mean()) < 0.15 * np.sqrt(drawn.variance())).all()
 
 
-def test_a_replicate_with_separable_data_is_left_to_expectation_propagation():
+def test_a_replicate_with_separable_data_is_sampled_alone():
     rng, arms = Random(2), read_arms({"A": bb.arms.logistic(1, prior_sd=5)})
-    belief, x = build_belief(arms, 2, rng), rng.normal(size=(2, 100))
-    belief.expect_batches()
+    belief, x = build_belief(arms, 2, rng, accuracy=SIMULATED_LOOKS), rng.normal(size=(2, 100))
     y = np.stack([rng.random(100) < 0.5, x[1] > 0]).astype(float)
     for part in (slice(60), slice(60, None)):
         rows = np.arange(2).repeat(x[:, part].shape[1])
         belief.update(Feedback(rows, 0 * rows, y[:, part].ravel(), x[:, part].reshape(-1, 1)))
-    assert belief.next_check[0] == 1 < belief.next_check[1]
+    means = belief.marginals(np.array([[0.1]])).mean()[:, 0]
+    assert [belief.inference(row)[0].method for row in range(2)] == ["GLM", "particles"]
     grid = np.linspace(-30, 30, 6001)
     for row, drawn in enumerate(belief.draws(rng, 4000)[0].values["w"].reshape(2, -1)):
         signed = np.outer(grid, x[row] * (2 * y[row] - 1))
         weights = special.softmax(-np.logaddexp(0, -signed).sum(axis=1) - grid**2 / 50)
         sd = np.sqrt(weights @ (grid - weights @ grid) ** 2)
         assert abs(drawn.mean() - weights @ grid) < 0.15 * sd and drawn.std() == pytest.approx(sd, rel=0.1)
+        assert means[row] == pytest.approx(weights @ special.expit(0.1 * grid), abs=0.005)
 
 
 def test_two_levels_are_exactly_a_beta():

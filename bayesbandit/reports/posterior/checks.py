@@ -34,12 +34,16 @@ _METHODS = {
     "conjugate": "Exact",
     "GLM": "Gaussian approximation (GLM)",
     "particles": "Particles",
-    "NUTS": "NUTS",
+    "NUTS": "NUTS",  # In stored results.
 }
 # Particles' weights are not shown as a sample size: after resampling, even weights say nothing of repeats.
 _HEALTH = {
     "divergence": "divergence from the exact posterior {:.2g}",
     "tolerance": "limit {:.2g}",
+    "effective_draws": "{:,.0f} effective draws",
+    "chains": "from {:,} chains",
+    "runs": "{:,} independent runs",
+    "evidence_gap": "whose log evidences differ by {:.2f}",
     "particles": "{:,} particles",
     "renewals": "renewals {:,}",
     "acceptance": "{:.0%} of the last moves accepted",
@@ -186,7 +190,7 @@ def _add_audit(section: Section, findings: xr.DataTree, approximate: int) -> Non
         return
     section.text(
         "The model was fitted afresh by NUTS or, where it has whole-number parameters or no gradient, by",
-        "a new particle run. The two agree unless the estimates of the mean reward lie more than 0.1",
+        "tempered Markov chains. The two agree unless the estimates of the mean reward lie more than 0.1",
         "standard deviations apart, or their spreads differ by more than 10%, beyond Monte Carlo error.",
     )
     fields = [
@@ -217,7 +221,8 @@ def _add_audit(section: Section, findings: xr.DataTree, approximate: int) -> Non
     section.table(frame, "The reported posterior beside the refit.", strong=shown["outcome"] == "differs")
     outcomes = set(audit["outcome"])
     section.note(
-        "Where the result is inconclusive, the refit itself did not converge." * ("inconclusive" in outcomes),
+        "Where the result is inconclusive, the refit did not converge, or had to use the same method."
+        * ("inconclusive" in outcomes),
         "A refit of so many rewards takes long: audit=True runs it all the same." * ("too large" in outcomes),
         f"{len(audit):,} of {approximate:,} approximate arms were audited: those with rewards, the "
         "likeliest best first. audit=True lifts the limit on their number." * (len(audit) < approximate),

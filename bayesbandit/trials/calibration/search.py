@@ -166,7 +166,7 @@ class Search:
         self.least, self.most = _limits(design)
         self.rules = Rules(design).under(inference=None)
         trials = {name: Trial(self.rules, name) for name in design.scenarios}
-        quick = self.rules.conjugate and all(trial.quick for trial in trials.values())
+        quick = all(trial.quick for trial in trials.values())
         usual = max(100_000 if quick else 10_000, math.ceil(100 / target))
         self.replicates = whole_number(
             "replicates", usual if replicates is None else replicates, 1, blocks.MOST_REPLICATES

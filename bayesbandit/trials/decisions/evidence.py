@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesbandit.arms import Arms
-from bayesbandit.beliefs import Belief, Feedback, Tally, build_belief
+from bayesbandit.beliefs import STUDY, Accuracy, Belief, Feedback, Tally, build_belief
 from bayesbandit.checks import Bools, Floats, Ints
 from bayesbandit.kernels.random import Random
 from bayesbandit.marginals import Affine, Independent, Marginals, Sampled
@@ -20,8 +20,7 @@ class Knowledge:
     """The outcomes so far of many replicates. Counts are (replicate, arm).
 
     `beliefs[0]` has seen them all. For concurrent controls, `beliefs[j]` has seen only the patients whose
-    period, the number of looks that were over when they enrolled, is at least j. `simulated` trials take
-    quicker routes to the posteriors of GLMs and of ordinal outcomes.
+    period, the number of looks that were over when they enrolled, is at least j.
     """
 
     def __init__(
@@ -31,14 +30,12 @@ class Knowledge:
         replicates: int,
         rng: Random,
         censored: bool = False,
-        simulated: bool = False,
+        accuracy: Accuracy = STUDY,
     ) -> None:
-        self.design, self.simulated = design, simulated
+        self.design, self.accuracy = design, accuracy
         concurrent = design.platform is not None and design.platform.controls == "concurrent"
         periods = sorted(set(design.openings)) if concurrent else [0]
-        self.beliefs = {period: build_belief(arms, replicates, rng, censored) for period in periods}
-        for belief in self.beliefs.values() if simulated else ():
-            belief.expect_batches()
+        self.beliefs = {period: build_belief(arms, replicates, rng, censored, accuracy) for period in periods}
         self.tally = Tally.empty(replicates, len(arms))
         self.patients, self.lost = np.zeros((2, replicates, len(arms)), dtype=np.int64)
 
@@ -92,7 +89,7 @@ class Knowledge:
             return belief.averaged(contexts, weights)
 
         by_period = {period: marginals(belief) for period, belief in self.beliefs.items()}
-        if self.simulated:
+        if self.accuracy.batched:
             by_period = {period: quickened(exact) for period, exact in by_period.items()}
         return Evidence(self.design, by_period, self, np.arange(len(self.patients)))
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesbandit.beliefs import Belief, Feedback, block_limit
+from bayesbandit.beliefs import SIMULATED_LOOKS, Belief, Feedback, block_limit
 from bayesbandit.beliefs.conjugate import BetaBinomial, GammaExponential, GammaPoisson, KnownVariance
 from bayesbandit.checks import Bools, Floats, Ints
 from bayesbandit.kernels.random import Random
@@ -64,7 +64,13 @@ def _by_refits(
     if not len(unseen):
         return float(_passes(evidence.take(np.array([row])), standing, np.array([row]))[0])
     censoring = bool(roster.follow_up < np.inf or roster.censored[own].any())
-    most, passed = max(min(_MOST_IMAGINED_PATIENTS // size, block_limit(roster.arms, size, censoring)), 1), 0
+    most, passed = (
+        max(
+            min(_MOST_IMAGINED_PATIENTS // size, block_limit(roster.arms, size, censoring, SIMULATED_LOOKS)),
+            1,
+        ),
+        0,
+    )
     for count in map(len, np.array_split(np.arange(draws), -(-draws // most))):
         # A patient who is yet to come has the covariates of one who has.
         like = rng.integers(max(enrolled, 1), size=(count, size))
@@ -85,7 +91,7 @@ def _by_refits(
             np.minimum(drawn, roster.follow_up),
             drawn > roster.follow_up,
         )
-        imagined = Knowledge(design, roster.arms, count, rng, censoring, simulated=True)
+        imagined = Knowledge(design, roster.arms, count, rng, censoring, SIMULATED_LOOKS)
         at = np.nonzero(~np.isnan(outcomes))
         cases = None if contexts is None else contexts[at]
         imagined.add(Feedback(at[0], arms[at], outcomes[at], cases, censored[at] if censoring else None))

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesbandit.arms.recognition import structure_of
 from bayesbandit.arms.structures import Conjugate
-from bayesbandit.beliefs import build_belief
+from bayesbandit.beliefs import STUDY, Accuracy, build_belief
 from bayesbandit.checks import Bools, Floats, Ints, brief, suggestion
 from bayesbandit.kernels.random import Random
 from bayesbandit.kernels.shares import drawn_arms
@@ -73,8 +73,10 @@ class Rules:
         twin.design = self.design.replace(**keys)
         return twin
 
-    def knowledge(self, replicates: int, rng: Random, censored: bool = False) -> Knowledge:
-        return Knowledge(self.design, self.arms, replicates, rng, censored, simulated=replicates > 1)
+    def knowledge(
+        self, replicates: int, rng: Random, censored: bool = False, accuracy: Accuracy = STUDY
+    ) -> Knowledge:
+        return Knowledge(self.design, self.arms, replicates, rng, censored, accuracy)
 
     def start(self, replicates: int = 1) -> Standing:
         control = -1 if self.design.control is None else self.design.arms.index(self.design.control)
@@ -172,10 +174,26 @@ class Rules:
             standing.places[rows, strata[:, patient]] = places
         return arms, chances
 
-    def agent(self, replicates: int, seed: np.random.SeedSequence, censored: bool = False) -> Agent:
+    def agent(
+        self,
+        replicates: int,
+        seed: np.random.SeedSequence,
+        censored: bool = False,
+        accuracy: Accuracy = STUDY,
+    ) -> Agent:
         """What runs the policy, under the rule "policy"."""
         design, policy = self.design, checked_policy(self.policy)
-        return Agent(self.arms, policy, replicates, seed, design.sign, design.looks.largest, censored, False)
+        return Agent(
+            self.arms,
+            policy,
+            replicates,
+            seed,
+            design.sign,
+            design.looks.largest,
+            censored,
+            False,
+            accuracy=accuracy,
+        )
 
     def policy_shares(
         self, standing: Standing, agent: Agent, context: Floats | None, burn_in: bool

@@ -171,11 +171,16 @@ class Design(f.Section):
 
         return exact(self, scenarios, progress)
 
-    def analyze(self, data: Any, look: int | None = None, seed: int = 0) -> "xr.DataTree":
-        """A look at real data: a DataFrame or the path of a table. `look` counts from 1."""
+    def analyze(
+        self, data: Any, look: int | None = None, seed: int = 0, *, audit: bool | None = None
+    ) -> "xr.DataTree":
+        """A look at real data: a DataFrame or the path of a table. `look` counts from 1.
+
+        An approximate posterior is audited by a refit unless that would take long. `audit` overrides this.
+        """
         from bayesbandit.trials.observed.analysis import analyze
 
-        return analyze(self, data, look, seed)
+        return analyze(self, data, look, seed, audit)
 
     def arm_number(self, name: str, key: str) -> int:
         if name not in self.arms:

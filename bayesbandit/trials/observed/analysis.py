@@ -29,7 +29,9 @@ _DRAWS = 2000
 _KEPT_GROUPS = ("posterior", "prior", "observed_data", "constant_data")
 
 
-def analyze(design: Design, data: Any, look: int | None = None, seed: int = 0) -> xr.DataTree:
+def analyze(
+    design: Design, data: Any, look: int | None = None, seed: int = 0, audit: bool | None = None
+) -> xr.DataTree:
     """The groups are `summary`, `diagnosis` and ArviZ's `posterior`; the attribute "decision" holds JSON."""
     seed = whole_number("seed", seed)
     if look is not None and whole_number("look", look, 1) > design.looks.count:
@@ -45,7 +47,7 @@ def analyze(design: Design, data: Any, look: int | None = None, seed: int = 0) -
     told = {"replay": replay} if in_order else {}
     taken = [each["findings"] for each in minutes.looks]
     if export and not export.edited and look in (None, taken and taken[-1]["look"]):
-        return as_recorded(design, rules, records, minutes, seed, told)
+        return as_recorded(design, rules, records, minutes, seed, told, audit)
 
     evidence = records.evidence(rules, rng := Random(seed))
     number = int(look) - 1 if look is not None else past - 1 if due else None
@@ -74,7 +76,7 @@ def analyze(design: Design, data: Any, look: int | None = None, seed: int = 0) -
     decision = decision_of(design, after, number) | {"reached": reached, "looks_past": past} | told
     decision |= {"carried": bool(carried)} if in_order or export else {}
     return _reported(
-        design, rules, records, evidence, (standing, after), shares, predicted, decision, seed, rng
+        design, rules, records, evidence, (standing, after), shares, predicted, decision, seed, rng, audit
     )
 
 
@@ -85,6 +87,7 @@ def as_recorded(
     minutes: Minutes,
     seed: int,
     told: dict[str, Any] | None = None,
+    audit: bool | None = None,
 ) -> xr.DataTree:
     """A trial's recorded decisions, with estimates from all its `records`. `told` joins the decision."""
     evidence, looks = records.evidence(rules, rng := Random(seed)), [x["findings"] for x in minutes.looks]
@@ -98,7 +101,17 @@ def as_recorded(
             before = minutes.standing(rules, len(looks) - 1)
     decision = decision_of(design, after, number) | {"looks": looks, "next": minutes.next} | (told or {})
     return _reported(
-        design, rules, records, evidence, (before, after), after.shares[0], predicted, decision, seed, rng
+        design,
+        rules,
+        records,
+        evidence,
+        (before, after),
+        after.shares[0],
+        predicted,
+        decision,
+        seed,
+        rng,
+        audit,
     )
 
 
@@ -113,6 +126,7 @@ def _reported(
     decision: dict[str, Any],
     seed: int,
     rng: Random,
+    audit: bool | None,
 ) -> xr.DataTree:
     """The result that holds a `decision`. `standings` are those before and after the look at these data."""
     standing, after = standings
@@ -133,7 +147,7 @@ def _reported(
         "better": design.better,
     }
     attrs = provenance("analysis", seed, record | {"data": records.name})
-    result = _posterior(rules, records, evidence, rivals[0], rng, attrs)
+    result = _posterior(rules, records, evidence, rivals[0], rng, attrs, audit)
     result["summary"] = summary_group((design.name, "observed", *row) for row in rows)
     result.attrs = attrs | {"decision": json.dumps(decision)}
     return result
@@ -233,11 +247,17 @@ def _adjusted(rules: Rules, records: Records, number: int | None, seed: int) -> 
 
 
 def _posterior(
-    rules: Rules, records: Records, evidence: Evidence, rivals: Bools, rng: Random, attrs: dict[str, Any]
+    rules: Rules,
+    records: Records,
+    evidence: Evidence,
+    rivals: Bools,
+    rng: Random,
+    attrs: dict[str, Any],
+    audit: bool | None,
 ) -> xr.DataTree:
     shown = np.ones(len(rules.arms), dtype=bool)
     state = rules.arms, evidence.knowledge.belief, records.feedback(rules, records.seen)
     tree = posterior_tree(*state, shown, None, _DRAWS, rng, for_checks=True)
     result = xr.DataTree.from_dict({name: tree[name] for name in _KEPT_GROUPS if name in tree.children})
-    result["diagnosis"] = diagnose_belief(*state, rivals, None, rng, attrs, marginals=evidence.marginals)
+    result["diagnosis"] = diagnose_belief(*state, rivals, None, rng, attrs, audit, evidence.marginals)
     return result

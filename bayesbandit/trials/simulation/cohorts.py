@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesbandit.beliefs import SIMULATED_LOOKS
 from bayesbandit.checks import Floats, Ints
 from bayesbandit.kernels.counts import binomial, multinomials
 from bayesbandit.kernels.random import Random
@@ -55,7 +56,10 @@ class Summaries(Cohort):
 
     def __init__(self, rules: Rules, truth: Truth, replicates: int, rng: Random) -> None:
         self.truth, self.rng, self.looks = truth, rng, rules.design.looks
-        self.rows, self.knowledge = np.arange(replicates), rules.knowledge(replicates, rng)
+        self.rows, self.knowledge = (
+            np.arange(replicates),
+            rules.knowledge(replicates, rng, accuracy=SIMULATED_LOOKS),
+        )
         self.replicates, self.enrolled = replicates, 0
         self.cuts = deque(sorted({*self.looks.schedule, *self.looks.planned}))
         self.waiting: deque[_Segment] = deque()

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandit.beliefs import Feedback, block_limit, build_belief
+from bayesbandit.beliefs import SIMULATED_LOOKS, SIMULATED_STEPS, Feedback, block_limit, build_belief
+from bayesbandit.beliefs.registry import quick_at_looks
 from bayesbandit.checks import Bools, Floats, Ints, suggestion
 from bayesbandit.kernels.random import Random, child_seed
 from bayesbandit.running.blocks import Block, Report
@@ -182,7 +183,12 @@ class Trial:
 
     @property
     def quick(self) -> bool:
-        return self.rules.conjugate and not (self.alone or self.rules.predicts_by_refits)
+        """Whether a trial takes a few milliseconds at most, which allows the full default replicates."""
+        rules = self.rules
+        fitted_at_looks = rules.policy is None and all(
+            quick_at_looks(model, self.timing.censoring) for model in rules.arms.groups()
+        )
+        return (rules.conjugate or fitted_at_looks) and not (self.alone or rules.predicts_by_refits)
 
     @property
     def block_size(self) -> int:
@@ -194,11 +200,15 @@ class Trial:
             values = arms * (arms + 4 * looks.count * self.lags)
         else:
             values = arms**2 + looks.largest * (4 + len(self.scenario.covariates))
-        beliefs = block_limit(self.rules.arms, looks.largest, self.timing.censoring) // len(
-            set(self.design.openings)
-        )
+        accuracy = SIMULATED_LOOKS if self.rules.policy is None else SIMULATED_STEPS
+        beliefs = block_limit(self.rules.arms, looks.largest, self.timing.censoring, accuracy)
+        beliefs //= len(set(self.design.openings))
         # Small blocks stay in the processor's cache, but each look of a block has a fixed cost.
-        room = _BLOCK_VALUES if self.summed else _BLOCK_VALUES * min(looks.count + 1, 20) // 20
+        room = (
+            _BLOCK_VALUES
+            if self.summed or not self.rules.conjugate
+            else _BLOCK_VALUES * min(looks.count + 1, 20) // 20
+        )
         return max(min(_BLOCK, room // values, beliefs), 1)
 
     def cohort(self, block: Block) -> Cohort:
@@ -312,7 +322,7 @@ class Trials:
 
     @property
     def slow(self) -> bool:
-        return not all(trial.quick for trial in self.trials)
+        return not all(trial.quick and trial.rules.conjugate for trial in self.trials)
 
     def __call__(self, block: Block, report: Report) -> Any:
         return self.trials[block.task](block, report)

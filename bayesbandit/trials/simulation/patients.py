@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesbandit.beliefs import SIMULATED_LOOKS, SIMULATED_STEPS
 from bayesbandit.checks import Bools, Floats, Ints
 from bayesbandit.kernels.random import Random, child_seed
 from bayesbandit.kernels.shares import counted_arms, drawn_arms, marked
@@ -53,14 +54,14 @@ class Patients(Cohort):
         self.looks, (replicates, self.size) = rules.design.looks, ledger.arm.shape
         self.uniforms = self.rng.random(ledger.arm.shape)
         self.rows = np.arange(replicates)
-        self.knowledge = rules.knowledge(replicates, self.belief_rng, timing.censoring)
+        self.knowledge = rules.knowledge(replicates, self.belief_rng, timing.censoring, SIMULATED_LOOKS)
         # These cover the whole block, like the ledger.
         self.enrolled, self.date = np.zeros(replicates, dtype=np.int64), np.zeros(replicates)
         self.learned = np.zeros(ledger.arm.shape, dtype=bool)
         self.settled = 0  # All patients before this one are learned, in every trial still held.
         self.agent: Agent | None = None
         if rules.policy is not None:
-            self.agent = rules.agent(replicates, child_seed(seed, 2), timing.censoring)
+            self.agent = rules.agent(replicates, child_seed(seed, 2), timing.censoring, SIMULATED_STEPS)
             self.compactable = False  # A policy's own state cannot be cut down to some replicates.
 
     def advance(self, standing: Standing, number: int) -> Evidence:
@@ -207,7 +208,10 @@ class Patients(Cohort):
 
     def _censored_at(self, which: Ints, dates: Floats) -> Knowledge:
         """Times that were censored at an earlier look have grown since, so learning starts afresh."""
-        rows, knowledge = self.rows[which], self.rules.knowledge(len(which), self.belief_rng, censored=True)
+        rows, knowledge = (
+            self.rows[which],
+            self.rules.knowledge(len(which), self.belief_rng, True, SIMULATED_LOOKS),
+        )
         knowledge.patients = self.knowledge.patients[which]
         window, real = _window(np.zeros_like(rows), self.enrolled[rows])
         self._learn(knowledge, rows, window, real & (self.ledger.entry[rows, window] < dates[:, None]), dates)

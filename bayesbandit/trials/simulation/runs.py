@@ -37,7 +37,7 @@ def simulate(
 ) -> xr.DataTree:
     """Each design under its own scenarios, or those named. All start from the same seeds.
 
-    By default there are 10,000 replicates, or 1,000 where trials are slow, as with no closed form.
+    By default there are 10,000 replicates, or 1,000 where trials are slow, as with a large model.
     The groups are `summary`; `runs`, a record of each trial; `looks`, the share of trials that go on after
     each look and the mean and sd of their shares; and `examples`, the paths of the first few trials.
     With a `checkpoint` folder, finished blocks are kept there, and the same call resumes from them.

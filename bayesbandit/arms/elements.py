@@ -1,0 +1,34 @@
+"""One element of a vector of random variables, with the index moved as near the inputs as it will go."""
+
+from functools import cache
+from typing import Any
+
+from pymc.distributions.distribution import SymbolicRandomVariable
+from pytensor.graph import Variable
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.type_other import NoneConst
+
+
+def one_element(rv: Variable, index: Any) -> Variable | None:
+    """None unless `rv` is a vector whose distribution says which axes of its parameters run along it."""
+    node, op = rv.owner, rv.owner.op
+    plain = isinstance(op, SymbolicRandomVariable) and type(op).__module__.endswith(
+        (".continuous", ".discrete")
+    )
+    if rv.ndim != 1 or not (plain or isinstance(op, RandomVariable)) or op.ndims_params is None:
+        return None
+
+    @cache
+    def picked(x: Variable) -> Variable:
+        if x.type.broadcastable[0]:
+            return x.squeeze(0)
+        if x.owner and isinstance(x.owner.op, Elemwise) and len(x.owner.outputs) == 1:
+            return x.owner.op(*map(picked, x.owner.inputs))
+        return x[index]
+
+    own = [
+        picked(x) if x.ndim > core else x
+        for x, core in zip(op.dist_params(node), op.ndims_params, strict=True)
+    ]
+    return op.rv_op(*own) if plain else op.make_node(node.inputs[0], NoneConst, *own).outputs[1]
