@@ -1,9 +1,11 @@
-"""The cost of one update of a joint logistic model, beside a NUTS refit, and as the data grow."""
+"""Real studies with no closed form: an update beside a NUTS refit, many pooled arms, and `analyze`."""
 
 import time
+from pathlib import Path
 
 import numpy as np
 import nutpie
+import pandas as pd
 import pymc as pm
 from scipy import special
 from timing import cpu_seconds, show
@@ -44,9 +46,41 @@ def update_seconds(pooled, count):
     return (time.process_time() - start) / count
 
 
+def pooled_arms(count):
+    """1,000 pulls under Thompson sampling."""
+    with pm.Model(coords={"arm": range(count)}) as model:
+        levels = pm.Normal("typical", 0, 1.5) + pm.HalfNormal("spread", 1) * pm.Normal("z", dims="arm")
+        pm.Bernoulli("reward", logit_p=levels, dims="arm")
+    rates, times = special.expit(rng.normal(-1, 0.6, count)), [time.process_time()]
+    bandit = bb.Bandit(model, seed=1)
+    for _ in range(1000):
+        decision = bandit.choose()
+        bandit.observe(decision.id, int(rng.random() < rates[decision.arm]))
+        times.append(time.process_time())
+    show(f"1,000 live pulls of {count} partly pooled arms", times[-1] - times[0])
+    show("  the longest pause", np.diff(times).max())
+    bandit.prob_best()
+    show("  then P(best)", time.process_time() - times[-1])
+
+
+def analysis(patients=2000):
+    design = bb.trials.load(Path(__file__).parents[1] / "models" / "adjusted_logistic.toml")
+    design = design.replace(looks={"outcomes": [patients]}, stopping={"superiority": 0.975})
+    data = pd.DataFrame(dict(zip(design.data.covariates, contexts[:patients].T, strict=False)))
+    data = data.assign(
+        arm=np.take(design.arms, pulled[:patients] % 2), outcome=rewards[:patients].astype(int)
+    )
+    start = time.process_time()
+    design.analyze(data)
+    show(f"A first analyze of {patients:,} patients with covariates, audited", time.process_time() - start)
+
+
 if __name__ == "__main__":
     for pooled, title in (False, "fixed spread (GLM)"), (True, "unknown spread (particles)"):
         update_seconds(pooled, 50)
         short = update_seconds(pooled, 1000)
         show(f"Joint logistic update, {title}, mean of 1,000", short, "a nutpie refit", refit_seconds(pooled))
         show("  mean of 10,000", update_seconds(pooled, 10_000), "mean of 1,000", short)
+    pooled_arms(50)
+    pooled_arms(200)
+    analysis()
