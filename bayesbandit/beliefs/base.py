@@ -100,7 +100,7 @@ class Accuracy:
     """The effort that a belief with no closed form spends, which is set by its use and never by its size."""
 
     particles: int  # The effective draws that a fit must reach.
-    draws: int  # How many draws summarise a posterior where more are cheap.
+    draws: int  # How many draws summarise a posterior where more are cheap: a power of 2.
     worn: float = 0.4  # The share of effective particles at which they are renewed.
     batched: bool = False  # Whether data come many at a time, and a failed update need not be undone.
     shown: bool = False  # Whether long fits show progress.

@@ -88,6 +88,7 @@ class BatchedBelief(SampledBelief):
                 return means[:, -1] - means[:, 0] if model.outputs > 1 else means[:, 0]
 
         table, level = np.empty((len(cells), model.outputs, draws), dtype=np.float32), None
+        order, flips = _pairings(self.copies, draws), self.rng.integers(draws, size=len(cells))
         for sample in self._fitted(cells, draws, key):
             for part, means in self._means(sample, cases):
                 if (
@@ -99,9 +100,7 @@ class BatchedBelief(SampledBelief):
                     )
                 level = float(means[0, 0, sample.picks[part][0, draws // 2]]) if level is None else level
                 means = np.subtract(means, level if np.isfinite(level) else 0.0, order="C")
-                gather_means(
-                    means, sample.picks[part], sample.cells[part], _pairings(self.copies, draws), table
-                )
+                gather_means(means, sample.picks[part], sample.cells[part], order, flips, table)
         return Tabled(
             table.reshape(len(rows), self.arms, draws),
             level if level and np.isfinite(level) else 0.0,

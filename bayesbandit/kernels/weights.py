@@ -60,17 +60,19 @@ def sums_and_squares(weights: Any) -> tuple[Floats, Floats]:
 
 
 @kernel
-def gather_means(means: Floats, picks: Any, places: Ints, order: Ints, table: Any) -> None:
+def gather_means(means: Floats, picks: Any, places: Ints, order: Ints, flips: Ints, table: Any) -> None:
     """Fill the `places` of `table`, (cell, output, draw), from `means`, (cell or 1, output, point).
 
-    Cell c takes its picks in the order of row c of `order`, whose rows repeat.
+    Cell c takes its picks in the order of row c of `order`, whose rows repeat, with the bits in its `flips`
+    turned over. That keeps Sobol points even, and rids them of an error that all cells would share.
     """
     for n in range(len(picks)):
         own, turn = means[n if len(means) > 1 else 0], order[places[n] % len(order)]
+        flip = flips[places[n]]
         for output in range(len(own)):
             source, target, chosen = own[output], table[places[n], output], picks[n]
             for draw in range(len(turn)):
-                target[draw] = source[np.uint64(chosen[np.uint64(turn[draw])])]
+                target[draw] = source[np.uint64(chosen[np.uint64(turn[draw] ^ flip)])]
 
 
 @vector_kernel

@@ -84,7 +84,7 @@ class Correlated(Sampled):
     """
 
     def __init__(self, centre: Floats, factor: Floats, link: str, dof: Floats | None = None) -> None:
-        super().__init__(self._sample, np.arange(len(centre)), centre.shape[1], summary_draws(len(centre)))
+        super().__init__(None, np.arange(len(centre)), centre.shape[1], summary_draws(len(centre)))
         self.centre, self.factor, self.link, self.dof = centre, factor, link, dof
 
     def take(self, rows: Ints) -> "Correlated":
@@ -98,7 +98,7 @@ class Correlated(Sampled):
             spread /= np.sqrt(Gamma(half, half).draw(rng))[..., None]
         return self.centre[rows, None] + spread
 
-    def _sample(self, rng: Random, rows: Ints, draws: int) -> Floats:
+    def sampler(self, rng: Random, rows: Ints, draws: int) -> Floats:
         return LINKS[self.link].mean(self._predictors(rng, rows, draws))
 
     def ranks(self, rng: Random) -> Floats:

@@ -17,17 +17,24 @@ _MOST_VALUES = 2**22
 
 
 class Sampled(Marginals):
-    """`sampler(rng, rows, draws)` gives (row, draw, arm). Summaries share one fixed set of `size` draws."""
+    """`sampler(rng, rows, draws)` gives (row, draw, arm). Summaries share one fixed set of `size` draws.
 
-    def __init__(self, sampler: Sampler, rows: Ints, arms: int, size: int) -> None:
-        self.sampler, self.rows, self.arms, self.size = sampler, rows, arms, size
+    A subclass defines it as a method: to hold its own bound method would keep it from being freed at once.
+    """
+
+    def __init__(self, sampler: Sampler | None, rows: Ints, arms: int, size: int) -> None:
+        self._given, self.rows, self.arms, self.size = sampler, rows, arms, size
+
+    def sampler(self, rng: Random, rows: Ints, draws: int) -> Floats:
+        assert self._given is not None
+        return self._given(rng, rows, draws)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return len(self.rows), self.arms
 
     def take(self, rows: Ints) -> "Sampled":
-        return Sampled(self.sampler, self.rows[rows], self.arms, self.size)
+        return Sampled(self._given, self.rows[rows], self.arms, self.size)
 
     def draw(self, rng: Random) -> Floats:
         return np.ascontiguousarray(self.sample(rng, 1)[:, 0])
@@ -96,18 +103,15 @@ class Tabled(Sampled):
     """Draws that are held already: `level` plus `table`, which is (row, arm, draw), at these `rows`."""
 
     def __init__(self, table: Any, level: float, rows: Ints) -> None:
-        super().__init__(self._sample, rows, *table.shape[1:])
+        super().__init__(None, rows, *table.shape[1:])
         self.table, self.level = table, level
 
     def take(self, rows: Ints) -> "Tabled":
         return Tabled(self.table, self.level, self.rows[rows])
 
-    def _sample(self, rng: Random, rows: Ints, draws: int) -> Floats:
-        picks = (
-            rng.permutation(self.size)[None]
-            if draws == self.size
-            else rng.integers(self.size, size=(len(rows), draws))
-        )
+    def sampler(self, rng: Random, rows: Ints, draws: int) -> Floats:
+        size = self.size
+        picks = rng.permutation(size)[None] if draws == size else rng.integers(size, size=(len(rows), draws))
         return self.table[rows[:, None], :, picks].astype(float) + self.level
 
     def _summarise(self, summary: Callable[[Floats, Ints], Floats]) -> Floats:

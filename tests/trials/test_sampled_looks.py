@@ -1,5 +1,6 @@
 """The posteriors of simulated trials with no closed form, against quadrature and exact sums."""
 
+import gc
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from bayesbandit.arms import read_arms
 from bayesbandit.beliefs import SIMULATED_LOOKS, Feedback, build_belief
 from bayesbandit.beliefs.sampling.target import Target
 from bayesbandit.kernels.random import Random
+from bayesbandit.marginals import Sampled
 from bayesbandit.running.blocks import split
 from bayesbandit.trials.decisions.rules import Rules
 from bayesbandit.trials.simulation.course import course
@@ -167,3 +169,18 @@ def test_the_result_does_not_depend_on_the_workers_or_on_a_block_of_one():
     assert trial.cohort(split(1, 1, 1)[0]).knowledge.accuracy == SIMULATED_LOOKS
     one, two = (design.simulate(60, 1, workers=workers)["runs"].to_dataset() for workers in (1, 2))
     assert one.identical(two)
+
+
+@pytest.mark.parametrize("name", ["ordinal", "adjusted_logistic"])
+def test_a_look_frees_its_draws_without_the_garbage_collector(name):
+    def held():
+        return sum(Sampled in type(x).__mro__ for x in gc.get_objects())
+
+    design = bb.trials.load(GALLERY / f"{name}.toml")
+    gc.disable()
+    try:
+        before = held()
+        design.simulate(20, 1, workers=1)
+        assert held() == before
+    finally:
+        gc.enable()
