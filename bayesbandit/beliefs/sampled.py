@@ -90,14 +90,13 @@ class SampledBelief(ModelBelief):
         """
         (owners, rows), left = self.seen(cells), list(range(len(cells)))
         if self.space.size <= 2 * MOST_FOR_MIXTURES and (self.small or len(cells) > 8):
-            if (
-                start is None and self.space.labels
-            ):  # Importance sampling alone can lose a choice's narrow mode.
+            adapter = Adapter(self.model, owners, rows, len(cells), self.rng)
+            if start is None and not self.space.labels:  # Alone, that can lose a choice's narrow mode.
+                start = adapter.explored(4)
+            if start is None:
                 fullest = np.bincount(owners, minlength=1).argmax()
                 start = tempered_proposal(Target(self.model, rows[owners == fullest]), self.rng)
-            sampler = Importance(
-                Adapter(self.model, owners, rows, len(cells), self.rng), effective, draws, key
-            )
+            sampler = Importance(adapter, effective, draws, key)
             yield from sampler.samples(start)
             left = sampler.failed
         for place in left:

@@ -56,8 +56,8 @@ def tempered(
     population = max(starts, key=lambda start: np.isfinite(start.base + start.factor).sum())
     evidence = anneal(population, rng, count, effort)
     if population is not starts[0]:
-        bias, population = population.bias, Population(population.points, target, starts[0].shape, 1.0)
-        population.bias, evidence = bias, np.nan
+        wide, population = population, Population(population.points, target, starts[0].shape, 1.0)
+        population.bias, population.correlation, evidence = wide.bias, wide.correlation, np.nan
     return population, evidence
 
 
