@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from bayesbandit.arms.model import RewardModel, Values
+from bayesbandit.beliefs.averaging import averaged_means
 from bayesbandit.checks import Bools, Floats, Ints, refuse_where
 from bayesbandit.kernels.random import Random
 from bayesbandit.marginals import Marginals, Sampled
@@ -217,24 +218,12 @@ class ModelBelief(Belief):
 
         def sampler(rng: Random, rows: Ints, count: int) -> Floats:
             values = self.values(rng, self.cells(rows % self.replicates), count)
-            values = {
-                name: x.reshape(len(rows), self.copies, count, 1, *x.shape[2:]) for name, x in values.items()
-            }
-            at, share = cases[rows % len(cases), None, None], shares[rows % len(cases)]
-            chunk, total = max(2**18 // (len(rows) * count * self.arms), 1), np.zeros(())
-            for start in range(0, cases.shape[1], chunk):
-                part = slice(start, start + chunk)
-                means = model.mean(values, at[..., part, :])
-                total = total + (
-                    means[..., 0, :]
-                    if cases.shape[1] == 1
-                    else np.einsum("rcdmo,rm->rcdo", means, share[:, part])
-                )
+            at, share = cases[rows % len(cases)], shares[rows % len(cases)]
+            total = averaged_means(model, values, self.copies, at, share)
             if np.isnan(total).any():
                 raise ValueError(
                     "The model's mean reward is NaN for some parameters. Define it with `mean_reward`."
                 )
-            total = np.broadcast_to(total, (len(rows), self.copies, count, model.outputs))
             return total.transpose(0, 2, 1, 3).reshape(len(rows), count, self.arms)
 
         rows = max(self.replicates, len(cases))

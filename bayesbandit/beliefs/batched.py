@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesbandit.arms.model import RewardModel, Values
 from bayesbandit.arms.structures import Structure
+from bayesbandit.beliefs.averaging import means_at, summarised
 from bayesbandit.beliefs.base import Accuracy, Feedback, FitError, Inference, case_weights
 from bayesbandit.beliefs.likelihood import CONTEXT, REPEATS, REWARD
 from bayesbandit.beliefs.sampled import SampledBelief
@@ -124,35 +125,30 @@ class BatchedBelief(SampledBelief):
             yield slice(None), model.mean(values, None).mT
             return
 
-        def at(values: Values, rows: Floats) -> Floats:
-            means = model.mean({name: x[None] for name, x in values.items()}, rows[:, None, CONTEXT:])
-            return means[:, np.arange(means.shape[1]), values[" output"]] if " output" in values else means
-
         who, which = (
             self.rng.integers(len(sample.cells), size=_PROBES),
             self.rng.integers(sample.picks.shape[1], size=_PROBES),
         )
         probes = {name: x[who % len(x), sample.picks[who, which]] for name, x in values.items()}
         first = {name: x[0, sample.picks[0, :: sample.picks.shape[1] // 128]] for name, x in values.items()}
-        tolerance = _MEAN_TOLERANCE * at(first, cases.rows[:32]).mean(axis=0).std(axis=0).min()
         own = cases.of(sample.cells)
-        summary = own.summary(
-            at, probes | {" output": np.arange(_PROBES) % model.outputs}, tolerance, relative=False
-        )
+        summary, passed = summarised(model, own, probes, first, _MEAN_TOLERANCE)
         count, step = sample.points.shape[1], 32 if len(sample.points) == 1 else 1
         for start in range(0, len(sample.cells), step):
             part = slice(start, start + step)
             if start == 0 or step == 1:
                 held = {name: x[start] for name, x in values.items()}
-                shared = np.concatenate([at(held, row[None]).mT for row in summary.rows]).reshape(
-                    len(summary.rows), -1
-                )
+                shared = np.concatenate(
+                    [means_at(model, held, row[None]).mT for row in summary.rows]
+                ).reshape(len(summary.rows), -1)
             with np.errstate(invalid="ignore"):
                 means = (summary.weights[part] @ shared).reshape(-1, model.outputs, count)
-            for place in np.flatnonzero(~(summary.errors[part] <= 10 * tolerance)):
+            for place in np.flatnonzero(~passed[part]):
                 rows = own.of(np.array([start + place])).rows
                 pieces = np.array_split(rows, -(-len(rows) * count // 2**16))
-                means[place] = sum(np.tensordot(piece[:, REPEATS], at(held, piece), 1).T for piece in pieces)
+                means[place] = sum(
+                    np.tensordot(piece[:, REPEATS], means_at(model, held, piece), 1).T for piece in pieces
+                )
             yield part, means
 
     def inference(self, replicate: int = 0) -> list[Inference]:

@@ -1,6 +1,7 @@
 """A model's log likelihood, summed over each cell's own data, for all its particles at once."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pytensor.tensor as pt
@@ -8,8 +9,10 @@ from pytensor.graph import Variable
 
 from bayesbandit.arms.model import CENSORED, PENDING, TIMED, RewardModel, Values, call_with_context
 from bayesbandit.arms.programs import Program, simplified
-from bayesbandit.beliefs.base import Feedback
 from bayesbandit.checks import Floats, Ints
+
+if TYPE_CHECKING:
+    from bayesbandit.beliefs.base import Feedback
 
 # The columns of an observation's row; its context fills the rest.
 OUTPUT, KIND, REWARD, REPEATS, CONTEXT = range(5)
@@ -18,7 +21,7 @@ _MOST_ACROSS = 4096
 _PIECE = 2**16  # Densities at a time: few enough to stay in the processor's cache.
 
 
-def observation_rows(model: RewardModel, feedback: Feedback, outputs: Ints) -> Floats:
+def observation_rows(model: RewardModel, feedback: "Feedback", outputs: Ints) -> Floats:
     """A row for each entry of `feedback`; one whose reward is NaN is pending."""
     width = 0 if model.context_example is None else model.context_example.size
     rows = np.zeros((len(feedback), CONTEXT + width))
@@ -33,7 +36,7 @@ def observation_rows(model: RewardModel, feedback: Feedback, outputs: Ints) -> F
     return rows
 
 
-def timing_rows(model: RewardModel, feedback: Feedback, rows: Floats) -> tuple[Ints, Floats]:
+def timing_rows(model: RewardModel, feedback: "Feedback", rows: Floats) -> tuple[Ints, Floats]:
     """Which rewards' reporting times inform the parameters, and a row for each of those times."""
     if model.delay is None or feedback.waited is None:
         return np.zeros(0, dtype=np.int64), rows[:0]
