@@ -13,6 +13,8 @@ import numpy as np
 from timing import cpu_seconds, fresh_process, optional, show
 
 import bayesbandit as bb
+from bayesbandit.trials.decisions.rules import Rules
+from bayesbandit.trials.simulation.engine import Trial
 
 HERE = Path(__file__).parent
 GALLERY = ("hierarchical", "ordinal", "student_t", "emax", "hurdle", "weibull", "adjusted_logistic")
@@ -20,8 +22,9 @@ PATHS = [*(HERE.parent / "models" / f"{name}.toml" for name in GALLERY), *sorted
 
 
 def per_trial(design, replicates):
-    """Half the trials under each of the first and last scenarios."""
+    """Half under each of the first and last scenarios. A slow design gets a tenth, as it does by default."""
     first, *_, last = design.scenarios
+    replicates //= 1 if Trial(Rules(design), first).quick else 10
     design.simulate(2, seed=0, workers=1, progress=False)
     start = time.process_time()
     design.simulate(replicates // 2, seed=1, scenarios=[first, last], workers=1, progress=False)

@@ -16,8 +16,9 @@ from bayesbandit.beliefs.glm import GlmBelief
 from bayesbandit.beliefs.known import KnownBelief
 from bayesbandit.beliefs.linear import LinearBelief
 from bayesbandit.beliefs.particles import ParticleBelief
-from bayesbandit.beliefs.sampling.moves import MOST_FOR_MIXTURES
 from bayesbandit.kernels.random import Random
+
+_MOST_SHARING = 7  # With more parameters, one sample serves too few of a look's replicates.
 
 
 @dataclass(frozen=True)
@@ -76,4 +77,4 @@ def quick_at_looks(model: RewardModel, censored: bool) -> bool:
     form, size = structure_of(model), space_of(model).size
     if not censored and _has_link(form, "identity", "logit", "log"):
         return size <= MOST_COEFFICIENTS
-    return model.context_example is None and size <= MOST_FOR_MIXTURES
+    return model.context_example is None and size <= _MOST_SHARING
