@@ -232,16 +232,18 @@ def page(result: xr.DataTree) -> Page:
         section.note(
             "Every arm that has opened is taken to be still in the trial, against the design's first control."
         )
+    censored = "constant_data" in result.children and "censored" in result["constant_data"]
+    as_observed = " Outcomes include censored times, so their mean understates the true one." * censored
     if decision.get("looks"):
         _looks(
             report.section("Looks taken"),
             design,
             decision["looks"],
-            "What each look saw when it was taken, of the arms then in the trial.",
+            "What each look saw when it was taken, of the arms then in the trial." + as_observed,
         )
     if decision.get("replay"):
         caption = "Each look analyses the first patients enrolled, leaving out any who have no outcome."
-        _looks(report.section("Looks replayed"), design, decision["replay"], caption)
+        _looks(report.section("Looks replayed"), design, decision["replay"], caption + as_observed)
     _adjusted(report, design, figures)
     describe(report.section("The design"), design)
     posterior.add_sections(report, findings)
