@@ -28,6 +28,7 @@ from bayesbandit.marginals import Marginals
 _NO_CONTEXT = np.zeros((1, 0))
 _PIECE = 2048  # Rows at a time: few enough to stay in the processor's cache.
 _UNIDENTIFIED = 1e4  # In noise sds.
+_OPEN_SLOPE = 2.5  # The sd of a change across a feature's range, in noise sds.
 _LARGE_BATCH = 200  # From about here, BLAS beats a loop over rows.
 
 
@@ -295,7 +296,29 @@ class LinearBelief(GaussianBelief):
         if not self.form.plain_mean or self.model.context_example is None:
             return super().averaged(contexts, weights) if not self.form.plain_mean else self.marginals()
         pairs = zip(contexts, case_weights(contexts, weights), strict=True)
-        return self._at(np.stack([np.tensordot(shares, self.features(cases), 1) for cases, shares in pairs]))
+        features = np.stack([np.tensordot(shares, self.features(cases), 1) for cases, shares in pairs])
+        if self._flat and self.model.outputs == 1 and len(contexts) <= self.replicates:
+            return self._with_open_slopes_bounded(features, contexts, weights)._at(features)
+        return self._at(features)
+
+    def _with_open_slopes_bounded(self, average: Floats, contexts: Floats, weights: Floats | None) -> Self:
+        """Where an arm has ample data but lacks a feature, a weak prior on that slope bounds its mean."""
+        limit, ample = _UNIDENTIFIED * self.form.noise_sd[0], self.fit[:, 0] > self.form.size
+        if not (unbounded := ample & (self.predictor(average)[1].ravel() > limit)).any():
+            return self
+        twin, present = self.take(np.arange(self.replicates)), case_weights(contexts, weights)[..., None] > 0
+        spans = np.where(present, contexts, -np.inf).max(axis=1) - np.where(present, contexts, np.inf).min(
+            axis=1
+        )
+        for along in np.eye(spans.shape[1]):
+            steps = self.features(spans * along) - self.features(0 * spans)
+            cells = np.flatnonzero(unbounded & (self.predictor(steps)[1].ravel() > limit))
+            sds, own = (
+                np.full(len(cells), _OPEN_SLOPE * self.form.noise_sd[0]),
+                cells // self.copies % len(steps),
+            )
+            linear.absorb(twin.roots, self.fit.copy(), cells, steps[own, 0], np.zeros(len(cells)), sds)
+        return twin
 
     def _at(self, features: Floats) -> Marginals:
         precision = self.precision()

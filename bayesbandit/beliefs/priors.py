@@ -29,8 +29,8 @@ def prior_sample(model: RewardModel, rng: np.random.Generator, count: int) -> Fl
     space = space_of(model)
     if space.improper and not model.evidence:
         raise ValueError(
-            f"`{space.improper[0]}` has a flat prior, which only a closed form can start from. "
-            "Give it a proper one; for a stock model, state the prior's parameters."
+            f"`{space.improper[0]}` has a flat prior, which only a closed form can start from, and censored "
+            "rewards have none. Give it a proper one; for a stock model, state the prior's parameters."
         )
     if space.drawable and not model.evidence:
         return _representable_draws(space, rng, count)

@@ -266,3 +266,18 @@ def test_unequal_arms_keep_about_the_nominal_error_and_coverage(family, level, s
     error, coverage = figures.loc["familywise_error"], figures.loc["coverage"]
     assert error["value"] < 0.025 + 3 * (0.025 * 0.975 / 2000) ** 0.5
     assert (coverage["value"] > 0.94 - 3 * coverage["mcse"]).all()
+
+
+@pytest.mark.parametrize("unit", [1, 1e4])
+def test_a_feature_that_one_arm_lacks_leaves_a_clear_difference_clear(unit):
+    rng, arm = np.random.default_rng(0), np.arange(80) % 2
+    age, rare = rng.normal(60, 10, 80), (np.arange(80) == 3) * unit
+    outcome = unit * (0.8 * arm + 0.1 * age + rng.normal(size=80))
+    design = trial("linear", looks={"outcomes": [80]}, data={"covariates": ["age", "rare"]})
+    design = design.replace(model={"family": "linear", "features": ["age", "rare"]})
+    data = pd.DataFrame({"arm": np.take(design.arms, arm), "outcome": outcome, "age": age, "rare": rare})
+    figures = bb.trials.summary(design.analyze(data)).set_index(["metric", "arm"])["value"]
+    columns = np.column_stack([np.ones(80), arm, age, rare])
+    (_, effect, *_), (squares,), *_ = np.linalg.lstsq(columns, outcome)
+    score = effect / np.sqrt(squares / 76 * np.linalg.inv(columns.T @ columns)[1, 1])
+    assert stats.norm.ppf(figures["prob_better", design.arms[1]]) == pytest.approx(score, rel=0.2)
