@@ -119,7 +119,7 @@ ROWS = {
     **{f"Simulate, {kind}": (partial(simulate, kind), size[2], "runs") for kind, size in SIZES.items()},
     "Trial, conjugate": (partial(trial, "starter.toml"), 10_000, "trials"),
     "Trial, logistic": (partial(trial, MODELS / "adjusted_logistic.toml"), 200, "trials"),
-    "Trial, particles": (partial(trial, MODELS / "student_t.toml"), 4, "trials"),
+    "Trial, particles": (partial(trial, MODELS / "student_t.toml"), 1000, "trials"),
     "Posterior report": (posterior_report, 200, "rewards"),
     "Offline evaluation": (evaluate, 100_000, "rows"),
     "`design`": (

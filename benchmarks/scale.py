@@ -50,7 +50,7 @@ def cores():
             4000,
             lambda count, n: bb.simulate(*race, count, 1, workers=n),
         ),
-        "Trials on particles": (80, lambda count, n: particles.simulate(count, 1, workers=n)),
+        "Trials on particles": (10_000, lambda count, n: particles.simulate(count, 1, workers=n)),
     }
     for name, (count, job) in jobs.items():
         job(2, 1)

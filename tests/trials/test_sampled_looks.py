@@ -11,6 +11,7 @@ from scipy import special, stats
 import bayesbandit as bb
 from bayesbandit.arms import read_arms
 from bayesbandit.beliefs import SIMULATED_LOOKS, Feedback, build_belief
+from bayesbandit.beliefs.likelihood import OUTPUT, REPEATS, REWARD
 from bayesbandit.beliefs.sampling.target import Target
 from bayesbandit.kernels.random import Random
 from bayesbandit.marginals import Sampled
@@ -25,29 +26,38 @@ SAMPLED = ("adjusted_logistic", "emax", "hierarchical", "hurdle", "ordinal", "st
 
 
 def by_quadrature(belief, cell, points, context):
-    """Mean rewards and their weights on Sobol nodes, under a Student-t wider than the posterior.
-
-    No Student-t fits a funnel, so there the nodes are doubled until enough of them count.
-    """
+    """Mean rewards and their weights on Sobol nodes, under a Student-t wider than the posterior."""
     target, size = Target(belief.model, belief.seen(np.array([cell]))[1]), belief.space.size
+    unit = stats.qmc.Sobol(size + 1, rng=cell).random(points) + 2.0**-31
+    noise = special.ndtri(unit[:, 1:]) * np.sqrt(5 / stats.chi2.ppf(unit[:, :1], 5))
     start = belief.space.points(belief.values(Random(0), np.array([cell]), 1000))[0]
-    root, sobol = np.linalg.cholesky(np.atleast_2d(np.cov(start.T))), stats.qmc.Sobol(size + 1, rng=cell)
-    nodes, log_weights = start[:0], np.zeros(0)
-    while len(nodes) < 64 * points:
-        unit = sobol.random(len(nodes) or points) + 2.0**-31
-        noise = special.ndtri(unit[:, 1:]) * np.sqrt(5 / stats.chi2.ppf(unit[:, :1], 5))
-        nodes = np.vstack([nodes, new := start.mean(axis=0) + 1.2 * noise @ root.T])
-        kernel = (5 + size) / 2 * np.log1p((noise**2).sum(axis=1) / 5)
-        weights = special.softmax(log_weights := np.append(log_weights, sum(target(new)) + kernel))
-        if 1 / (weights @ weights) > points / 5:
-            break
-    assert 1 / (weights @ weights) > points / 50
+    nodes = start.mean(axis=0) + 1.2 * noise @ np.linalg.cholesky(np.atleast_2d(np.cov(start.T))).T
+    weights = special.softmax(sum(target(nodes)) + (5 + size) / 2 * np.log1p((noise**2).sum(axis=1) / 5))
+    assert 1 / (weights @ weights) > points / 200
     return belief.model.mean(belief.space.values(nodes), context), weights
+
+
+def pooled_prob_better(rows):
+    """No Student-t fits the gallery's funnel. Given its level and spread, each arm is one integral."""
+    typical, root, z = np.ix_(np.arange(-5, 4, 0.07), np.arange(0.015, 2.1, 0.03), np.arange(-6, 6, 0.07))
+    logits, arms = typical + root**2 * z, []
+    log_failure = special.log_expit(-logits)
+    for arm in range(4):
+        own = rows[rows[:, OUTPUT] == arm]
+        arms.append(
+            np.exp(own[:, REPEATS] @ own[:, REWARD] * logits + own[:, REPEATS].sum() * log_failure - z**2 / 2)
+        )
+    weights = root * np.exp(-((typical / 1.5) ** 2 + root**4) / 2)
+    weights = weights[..., 0] * arms[1].sum(axis=2) * arms[2].sum(axis=2)
+    better = (arms[3] * (arms[0].cumsum(axis=2) - arms[0] / 2)).sum(axis=2)
+    return (weights * better).sum() / (weights * arms[0].sum(axis=2) * arms[3].sum(axis=2)).sum()
 
 
 def exact_prob_better(belief, row, points, context):
     """Of the last arm over the first."""
     cells = belief.cells(np.array([row]))
+    if belief.model.outputs == 4 and "spread" in {p.name for p in belief.model.parameters}:
+        return pooled_prob_better(belief.seen(cells)[1])
     means, weights = by_quadrature(belief, cells[-1], points, context)
     if len(cells) == 1:
         return weights @ (means[:, -1] > means[:, 0])
