@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 from timing import cpu_seconds, duration, optional, show
@@ -41,7 +40,6 @@ def wall_seconds(work, repeats=2):
 
 def cores():
     design = bb.trials.Design(**FOUR_ARMS)
-    particles = bb.trials.load(Path(__file__).parents[1] / "models" / "student_t.toml")
     arms, means = dict.fromkeys(range(10), bb.arms.beta_bernoulli()), np.linspace(0.3, 0.6, 10)
     race = arms, bb.policies.Thompson(), bb.environments.Bernoulli(means), 3000
     jobs = {
@@ -50,7 +48,6 @@ def cores():
             4000,
             lambda count, n: bb.simulate(*race, count, 1, workers=n),
         ),
-        "Trials on particles": (10_000, lambda count, n: particles.simulate(count, 1, workers=n)),
     }
     for name, (count, job) in jobs.items():
         job(2, 1)
