@@ -24,7 +24,9 @@ from bayesbandit.checks import (
 )
 
 # By link, the prior sds of the predictor at the average context, and of all that the features add to it.
-WEAK_SDS = {"logit": (3.0, 2.5), "probit": (1.5, 1.5), "log": (5.0, 2.0)}
+WEAK_SDS = {"logit": (3.0, 2.5), "probit": (1.5, 1.5), "log": (4.0, 2.0)}
+# That predictor's prior mean. With it a rare count gains about half an event, as under Jeffreys's prior.
+WEAK_MEANS = {"logit": 0.0, "probit": 0.0, "log": 4.0}
 _NOTHING = 1e-100  # A Gamma prior with this rate has no scale.
 KAPPA = 0.01  # The weight, in pulls, of a prior mean that comes with no other.
 LOG_SD_SPREAD = 5.0
@@ -177,7 +179,8 @@ class _Priors:
             return pm.Normal("intercept", about, self.sd, dims=dims)
         if self.link == "identity":
             return pm.Flat("intercept", dims=dims)
-        return pm.Normal("intercept", -effect(self.centre), WEAK_SDS[self.link][0], dims=dims)
+        mean = WEAK_MEANS[self.link] - effect(self.centre)
+        return pm.Normal("intercept", mean, WEAK_SDS[self.link][0], dims=dims)
 
 
 def _noise(link: str, noise_sd: float | None, alpha: float | None = None, beta: float | None = None) -> Any:

@@ -232,7 +232,7 @@ def test_a_flat_prior_is_refused_where_censoring_leaves_no_closed_form():
         ({"family": "normal", "mu": 3, "sigma": 9, "noise_sd": 2}, "mean 3 and standard deviation 9."),
         ({"family": "gamma_exponential"}, "Gamma(0.5, 0)"),
         ({"family": "linear", "features": ["age"]}, "on age and an intercept"),
-        ({"family": "logistic", "features": ["age"]}, "2.5 for each slope, and 3 for the predictor"),
+        ({"family": "logistic", "features": ["age"]}, "2.5. The predictor of the average patient has mean 0"),
         ({"family": "probit", "features": 2, "prior_sd": 4}, "standard deviation 4."),
         ({"family": "beta_binomial", "n": 5}, "Beta(1, 1)"),
         ({"family": "dirichlet_categorical", "alpha": [1, 2]}, "Dirichlet(1, 2)"),

@@ -12,7 +12,7 @@ from scipy import linalg
 from bayesbandit.actions.points.search import covering
 from bayesbandit.arms.programs import Program, frozen_data, replaced
 from bayesbandit.arms.regression import MOST_COEFFICIENTS
-from bayesbandit.arms.stock import _NOTHING, WEAK_SDS
+from bayesbandit.arms.stock import _NOTHING, WEAK_MEANS, WEAK_SDS
 from bayesbandit.checks import Floats, brief, one_of, positive_number, real_number, whole_number
 from bayesbandit.marginals import LINKS
 
@@ -67,7 +67,7 @@ def gaussian_process(
         point = pm.Data("context", space.from_cube(np.full(space.dimensions, 0.5)))
         noise, spread = noise_sd, 1.0
         if link != "identity":
-            level = pm.Normal("level", 0, WEAK_SDS[link][0]) if mean is None else mean
+            level = pm.Normal("level", WEAK_MEANS[link], WEAK_SDS[link][0]) if mean is None else mean
             whitening *= sd or WEAK_SDS[link][1]
         else:
             level = pm.Flat("level") if mean is None else mean

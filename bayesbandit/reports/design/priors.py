@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from bayesbandit.arms.stock import KAPPA, LOG_SD_SPREAD, WEAK_SDS
+from bayesbandit.arms.stock import KAPPA, LOG_SD_SPREAD, WEAK_MEANS, WEAK_SDS
 
 _LINKS = {"logistic": "logit", "probit": "probit", "poisson_regression": "log"}
 
@@ -80,8 +80,9 @@ def _linked_priors(family: str, parameters: dict[str, Any], given: dict[str, str
         return f"Its coefficients have normal priors with mean 0 and standard deviation {given['prior_sd']}."
     features, (level, effect) = parameters["features"], WEAK_SDS[_LINKS[family]]
     slope = effect / (len(features) if isinstance(features, list) else features) ** 0.5
+    mean = WEAK_MEANS[_LINKS[family]]
+    average = f" The predictor of the average patient has mean {mean:g} and standard deviation {level:g}."
     return (
-        f"Its priors are normal with mean 0, for features standardised over the patients analysed: the "
-        f"standard deviation is {slope:.3g} for each slope"
-        + (f", and {level:g} for the predictor of the average patient." if parameters["intercept"] else ".")
+        "Its priors are normal, for features standardised over the patients analysed. Each slope has mean 0 "
+        f"and standard deviation {slope:.3g}.{average * bool(parameters['intercept'])}"
     )
