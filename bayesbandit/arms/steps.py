@@ -1,5 +1,6 @@
 """The NumPy call that does the work of one node of a batched PyTensor graph."""
 
+import math
 import pkgutil
 import threading
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pytensor
+from numba.core.errors import NumbaError
 from pytensor.graph import Apply
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.blockwise import Blockwise
@@ -202,13 +204,19 @@ def _blockwise(node: Apply) -> Step:
     ):
         return partial(_scattered, batch)
     plain_indices = all(variable.dtype != "bool" for variable in node.inputs[1:])
+    entries = core.idx_list if kind in ("Subtensor", "AdvancedSubtensor") else ()
+    picked = sum(not isinstance(entry, slice) for entry in entries)
     if (
-        kind in ("Subtensor", "AdvancedSubtensor")
+        picked
         and plain_indices
-        and core.idx_list == tuple(range(len(batched) - 1))
+        and entries[:picked] == tuple(range(picked))
+        and not any(batched[1 + picked :])
     ):
 
-        def pick(x: Any, *indices: Any) -> Any:
+        def pick(x: Any, *inputs: Any) -> Any:  # Any slices come last, and are the same throughout the batch.
+            bounds = ((own.start, own.stop, own.step) for own in entries[picked:])
+            slices = (slice(*(None if at is None else inputs[at].item() for at in own)) for own in bounds)
+            x, indices = x[(*[slice(None)] * (batch + picked), *slices)], inputs[:picked]
             rank = max(index.ndim for index in indices)
             grids = np.indices(x.shape[:batch], sparse=True)
             aligned = (
@@ -261,7 +269,7 @@ class _Looped:
     """Any other batched operation: looped in Python while that is quick, and then compiled."""
 
     def __init__(self, node: Apply, batch: int) -> None:
-        self.node, self.batch, self.looped = node, batch, 0
+        self.node, self.batch, self.looped = node, batch, 0.0
         self.compiled: Step | None = None
         self.lock = threading.Lock()
 
@@ -275,9 +283,14 @@ class _Looped:
         )
         self.looped += int(np.prod(lead))
         with self.lock:
-            if self.looped < 100_000:
-                return _perform(self.node.op, self.node, *inputs)
-            if self.compiled is None:
-                fresh = [variable.type() for variable in self.node.inputs]
-                self.compiled = pytensor.function(fresh, self.node.op(*fresh), on_unused_input="ignore")
-            return self.compiled(*inputs)
+            if self.looped >= 100_000:
+                try:
+                    if self.compiled is None:
+                        fresh = [variable.type() for variable in self.node.inputs]
+                        self.compiled = pytensor.function(
+                            fresh, self.node.op(*fresh), on_unused_input="ignore"
+                        )
+                    return self.compiled(*inputs)
+                except NumbaError:  # PyTensor cannot compile every batched operation.
+                    self.looped = -math.inf
+            return _perform(self.node.op, self.node, *inputs)

@@ -1,6 +1,7 @@
 """An approximate posterior beside an independent fit of the same model to the same data."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -93,9 +94,9 @@ def _refit(
     """By NUTS or, with no gradient, by tempered chains, unless the posterior itself came from such."""
     target = Target(model, rows)
     space = target.space
-    if not space.discrete and (
-        chains := run_nuts(target, space.points(values), _DRAWS, int(rng.integers(2**31)))
-    ):
+    nuts = partial(run_nuts, target, space.points(values), _DRAWS, int(rng.integers(2**31)))
+    if not space.discrete and (chains := nuts()):
+        chains = chains if chains.trusted else nuts(careful=True) or chains
         health = {
             name: getattr(chains, name) for name in ("r_hat", "effective_draws", "divergences", "trusted")
         }

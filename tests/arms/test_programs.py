@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 from bayesbandit.arms.model import read_model
+from bayesbandit.arms.programs import Program
 from bayesbandit.arms.space import space_of
 from bayesbandit.beliefs.priors import prior_values
 from bayesbandit.kernels.random import Random
@@ -82,3 +83,25 @@ def test_a_branch_sees_the_same_draw_as_the_rest_of_the_prior():
 
     values = prior_values(read_model(written(body)), Random(1), 100)
     assert values["second"] == pytest.approx(abs(values["first"]), abs=1e-7)
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        lambda x, i: x[i, :-1],
+        lambda x, i: x[i, 1::2],
+        lambda x, i: x[1:, i],
+        lambda x, i: x.cumsum(axis=1)[i],
+        lambda x, i: x.cumprod(axis=1)[i],
+    ],
+)
+def test_indices_that_vary_along_the_batch_pick_as_numpy_does(graph):
+    x, i, rng = pt.matrix(shape=(3, 5)), pt.lscalar(), np.random.default_rng(0)
+    program, tables, places = (
+        Program([x, i], [graph(x, i)]),
+        rng.normal(size=(7, 3, 5)),
+        rng.integers(3, size=7),
+    )
+    expected = np.array(list(map(graph, tables, places)))
+    for each in (np.arange(7), np.arange(105_000) % 7):  # The second is past where a loop compiles.
+        np.testing.assert_allclose(program(tables[each], places[each])[0], expected[each])

@@ -74,6 +74,7 @@ def test_a_thousand_single_updates_agree_with_nuts(name, seed):
         space.points({name: x[0, 0] for name, x in near.items()}),
         12_000,
         seed,
+        careful=True,
     )
     theirs = model.mean(space.values(chains.points.reshape(-1, space.size)), context)
     assert chains.r_hat < 1.01

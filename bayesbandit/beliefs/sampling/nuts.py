@@ -27,7 +27,7 @@ class Chains:
         return self.r_hat < 1.05 and self.divergences <= 0.02 * self.points[..., 0].size
 
 
-def run_nuts(target: Target, near: Floats, draws: int, seed: int) -> Chains | None:
+def run_nuts(target: Target, near: Floats, draws: int, seed: int, careful: bool = False) -> Chains | None:
     """`draws` in all; None if the model has no gradient. The points `near` only say how to start."""
     import nutpie
     from arviz_stats.base import array_stats
@@ -57,6 +57,7 @@ def run_nuts(target: Target, near: Floats, draws: int, seed: int) -> Chains | No
         make_initial_point_fn=lambda seed: np.random.default_rng(seed).uniform(-2, 2, space.size),
     )
     options = {"chains": CHAINS, "cores": 1, "tune": 150, "target_accept": 0.9, "maxdepth": 7}
+    options |= {"tune": 600, "target_accept": 0.98, "maxdepth": 10} if careful else {}
     try:
         with warnings.catch_warnings(action="ignore"), status("Auditing by NUTS"):
             trace = nutpie.sample(
