@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor
 
 from bayesbandit.arms.precision import double_precision
 from bayesbandit.arms.standardising import CONTEXT_MEAN, CONTEXT_SD
@@ -117,8 +116,7 @@ def gamma_exponential(alpha: float | None = None, beta: float | None = None) -> 
 
 def _gamma(name: str, alpha: float | None, beta: float | None, flat_shape: float, usual_shape: float) -> Any:
     if alpha is None and beta is None:
-        with pytensor.config.change_flags(floatX="float64"):  # In 32 bits that rate would be 0.
-            return pm.Gamma(name, np.float64(flat_shape), np.float64(_NOTHING))
+        return pm.Gamma(name, np.float64(flat_shape), np.float64(_NOTHING))
     shape, rate = positive_number("alpha", _or(alpha, usual_shape)), positive_number("beta", _or(beta, 1))
     return pm.Gamma(name, shape, rate)
 

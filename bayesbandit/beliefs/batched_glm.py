@@ -9,7 +9,7 @@ from bayesbandit.arms.model import RewardModel
 from bayesbandit.arms.structures import Regression
 from bayesbandit.beliefs.base import Accuracy, Feedback, Inference, case_weights
 from bayesbandit.beliefs.batched import BatchedBelief
-from bayesbandit.beliefs.glm import check_outcomes, tolerance
+from bayesbandit.beliefs.glm import check_outcomes, gaussian_inference, tolerance
 from bayesbandit.beliefs.likelihood import CONTEXT, OUTPUT, REWARD
 from bayesbandit.beliefs.linear import LinearBelief
 from bayesbandit.checks import Floats, Ints
@@ -105,12 +105,9 @@ class BatchedGlm(BatchedBelief):
         divergences = self.divergence[self.cells(np.array([replicate]))]
         if not (divergences < self.tolerance).all():
             return super().inference(replicate)
-        reason = f"it has normal priors and a {self.form.link} link, and a Gaussian passes its check"
-        health = (
-            {"divergence": float(x), "tolerance": self.tolerance}
-            for x in divergences.repeat(self.model.outputs)
-        )
-        return [Inference("GLM", reason, own) for own in health]
+        return [
+            gaussian_inference(self.form, x, self.tolerance) for x in divergences.repeat(self.model.outputs)
+        ]
 
     def take(self, rows: Ints) -> Self:
         twin = super().take(rows)

@@ -35,6 +35,11 @@ def tolerance(form: Regression) -> float:
     return 0.02 + 0.04 * (form.size - 1)
 
 
+def gaussian_inference(form: Regression, divergence: float, limit: float) -> Inference:
+    reason = f"it has normal priors and a {form.link} link, and a Gaussian passes its check"
+    return Inference("GLM", reason, {"divergence": float(divergence), "tolerance": limit})
+
+
 def check_outcomes(form: Regression, feedback: Feedback) -> None:
     check_range(feedback.rewards, 0, 1e15 if form.link == "log" else 1, whole=True)
 
@@ -254,11 +259,9 @@ class GlmBelief(GaussianBelief):
         return self._refined
 
     def inference(self, replicate: int = 0) -> list[Inference]:
-        reason = f"it has normal priors and a {self.form.link} link, and a Gaussian passes its check"
         result: list[Inference] = []
         for cell in self.cells(np.array([replicate])).tolist():
-            health: dict[str, Any] = {"divergence": float(self.divergence[cell]), "tolerance": self.tolerance}
-            own = [Inference("GLM", reason, health)] * self.model.outputs
+            own = [gaussian_inference(self.form, self.divergence[cell], self.tolerance)] * self.model.outputs
             result += self.handed[cell].inference() if cell in self.handed else own
         return result
 

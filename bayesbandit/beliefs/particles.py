@@ -1,5 +1,6 @@
 """Any model's posterior as weighted particles, for decisions that come one at a time."""
 
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -231,12 +232,8 @@ class ParticleBelief(SampledBelief):
         wider = (
             widened(prior, density, self.space.labels, inflation, rng).points for inflation in (2, 8, 32)
         )
-        for points in (
-            self.points[cell, :20],
-            self.points[cell],
-            prior,
-            *wider,
-        ):  # A few clear nearly every row.
+        few = self.points[cell, :20]  # They clear nearly every row.
+        for points in chain([few, self.points[cell], prior], wider):
             values = self.space.values(points[None, np.isfinite(density(points)[0])])
             count = next(iter(values.values())).shape[1]
             for part in (
@@ -245,6 +242,8 @@ class ParticleBelief(SampledBelief):
                 each = Likelihood(self.model, len(part), np.arange(len(part)), rows[part])
                 spread = {name: np.broadcast_to(x, (len(part), *x.shape[1:])) for name, x in values.items()}
                 possible[part] = np.isfinite(each(spread, np.arange(len(part)))).any(axis=1)
+            if possible.all():
+                return
         self.model.refuse_impossible(~possible, rows[:, REWARD])
 
     def refined(self) -> Belief:

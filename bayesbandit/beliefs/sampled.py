@@ -22,7 +22,13 @@ from bayesbandit.beliefs.base import (
 from bayesbandit.beliefs.likelihood import CONTEXT, observation_rows, timing_rows
 from bayesbandit.beliefs.records import Records
 from bayesbandit.beliefs.sampling.adaptation import Adapter
-from bayesbandit.beliefs.sampling.fitting import HAMILTONIAN_POINTS, Fit, tempered, tempered_proposal
+from bayesbandit.beliefs.sampling.fitting import (
+    HAMILTONIAN_POINTS,
+    Fit,
+    is_small,
+    tempered,
+    tempered_proposal,
+)
 from bayesbandit.beliefs.sampling.importance import Importance, Sample
 from bayesbandit.beliefs.sampling.moves import MOST_FOR_MIXTURES
 from bayesbandit.beliefs.sampling.proposals import Proposal
@@ -54,7 +60,7 @@ class SampledBelief(ModelBelief):
         )
         if (size := self.space.size) > MOST_PARAMETERS:
             raise ValueError(f"The model has {size:,} parameters, above the limit of {MOST_PARAMETERS:,}.")
-        self.small = size - len(self.space.labels) <= MOST_FOR_MIXTURES
+        self.small = is_small(self.space)
         width = 0 if model.context_example is None else model.context_example.size
         self.records = Records(replicates * copies, CONTEXT + width)
 

@@ -16,7 +16,7 @@ from bayesbandit.store import migrations
 from bayesbandit.trials.decisions.rules import Rules
 from bayesbandit.trials.decisions.sources import source_file
 from bayesbandit.trials.designs.design import Design
-from bayesbandit.trials.observed.terms import FORMER_SOURCE, prior_of, terms_of
+from bayesbandit.trials.observed.terms import FORMER_SOURCE, prior_of, stated_parameters, terms_of
 from bayesbandit.trials.simulation.engine import MOST_SINGLE_PATIENTS, Trial
 
 
@@ -69,7 +69,7 @@ def former_prior(old: dict[str, Any], design: Design) -> dict[str, Any] | None:
     if (family := design.model.family) is None:
         return FORMER_SOURCE
     calls = [call[1] for model in old["models"] if (call := stock_call(model, family))]
-    stated = {key: x for key, x in design.model.parameters.items() if key not in (design.model.scaled or ())}
+    stated = stated_parameters(design)
     if len(calls) < len(old["models"]):  # Its defaults have not changed, or it is another family.
         return prior_of(design)
     if len({call.get("noise_sd") for call in calls}) > 1:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from bayesbandit.arms.model import RewardModel
+from bayesbandit.arms.space import Space
 from bayesbandit.beliefs.base import FitError
 from bayesbandit.beliefs.priors import prior_sample
 from bayesbandit.beliefs.sampling.adaptation import Adapter
@@ -34,13 +35,13 @@ class Fit:
     health: dict[str, Any] = field(default_factory=dict)
 
 
-def is_small(target: Target) -> bool:
+def is_small(space: Space) -> bool:
     """Whether importance sampling suits the number of continuous parameters."""
-    return target.space.size - len(target.space.labels) <= MOST_FOR_MIXTURES
+    return space.size - len(space.labels) <= MOST_FOR_MIXTURES
 
 
 def shape_of(target: Target) -> Shape:
-    gradient = None if is_small(target) else target.gradient()
+    gradient = None if is_small(target.space) else target.gradient()
     return replace(plain_shape(target.model), gradient=gradient)
 
 
@@ -66,7 +67,7 @@ def fit(model: RewardModel, rows: Floats, rng: np.random.Generator) -> Fit:
     if not len(target.rows) and target.space.drawable and not model.evidence:
         points = prior_sample(model, rng, EFFECTIVE_DRAWS)
         return Fit(points, np.full(len(points), 1 / len(points)), {"effective_draws": len(points)})
-    return (_by_importance(target, rng) if is_small(target) else None) or by_chains(target, rng)
+    return (_by_importance(target, rng) if is_small(target.space) else None) or by_chains(target, rng)
 
 
 def _by_importance(target: Target, rng: np.random.Generator) -> Fit | None:

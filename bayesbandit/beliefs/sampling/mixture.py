@@ -173,7 +173,7 @@ class Mixture:
         belonging = _split(np.column_stack([x, classes]), x.shape[1], weights, pieces, effective)
         for sweep in range(_SWEEPS if len(belonging) > 1 else 1):
             if sweep:
-                belonging = _softmax(self._log_terms(x, classes))
+                belonging = special.softmax(self._log_terms(x, classes), axis=0)
             mass = belonging * weights
             mass = mass[mass.sum(axis=1) * effective > 0.5] if len(mass) > 1 else mass
             self._fit(x, classes, mass, effective)
@@ -232,11 +232,6 @@ class Mixture:
         for column, chances in zip(classes.T, self.chances, strict=True):
             column[:] = (chances.cumsum(axis=1)[which, :-1] < rng.random((count, 1))).sum(axis=1)
         return self.frame.place(x, classes)[0]
-
-
-def _softmax(terms: Floats) -> Floats:
-    shares = np.exp(terms - terms.max(axis=0))
-    return shares / shares.sum(axis=0)
 
 
 def _split(columns: Floats, size: int, weights: Floats, pieces: int, effective: float) -> Floats:

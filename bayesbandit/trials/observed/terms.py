@@ -46,13 +46,18 @@ def prior_of(design: Design) -> dict[str, Any] | None:
     return {"family": design.model.family, "parameters": parameters, "scaled": design.model.scaled}
 
 
+def stated_parameters(design: Design) -> dict[str, Any]:
+    """Those of the stock prior that the user wrote, and that were not taken from the scenarios."""
+    return {key: x for key, x in design.model.parameters.items() if key not in (design.model.scaled or ())}
+
+
 def with_prior(design: Design, terms: Terms) -> Design:
     """Each parameter that the design leaves unstated as in the terms, whatever its scenarios now say."""
     if (prior := terms["prior"]) is None or prior["family"] != design.model.family:
         return design
     if prior == FORMER_SOURCE:
         return _with_former_models(design, terms)
-    stated = {key: x for key, x in design.model.parameters.items() if key not in (design.model.scaled or ())}
+    stated = stated_parameters(design)
     scaled = [key for key in prior["scaled"] or () if key not in stated]
     table = {"family": design.model.family, "time": design.model.time, "scaled": scaled or None}
     return design.replace(model=table | prior["parameters"] | stated)

@@ -185,10 +185,10 @@ class Trial:
     def quick(self) -> bool:
         """Whether a trial takes a few milliseconds at most, which allows the full default replicates."""
         rules = self.rules
-        fitted_at_looks = rules.policy is None and all(
-            quick_at_looks(model, self.timing.censoring) for model in rules.arms.groups()
-        )
-        return (rules.conjugate or fitted_at_looks) and not (self.alone or rules.predicts_by_refits)
+        if self.alone or rules.predicts_by_refits:
+            return False
+        shared = (quick_at_looks(model, self.timing.censoring) for model in rules.arms.groups())
+        return rules.conjugate or (rules.policy is None and all(shared))
 
     @property
     def block_size(self) -> int:
