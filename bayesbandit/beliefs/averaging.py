@@ -118,6 +118,9 @@ class SampleMeans:
 
     def __call__(self, sample: Sample) -> Iterator[tuple[slice, Floats]]:
         """For runs of the sample's cells, (cell or 1, output, point)."""
+        if sample.of_means:
+            yield slice(None), sample.points.mT
+            return
         for model in self.cheaper:
             if self._agrees(model, sample):
                 self.model, self.cheaper = model, iter(())

@@ -1,7 +1,6 @@
 """Any model's posterior in simulated trials, whose data come in batches: each look fits all cells."""
 
 from collections.abc import Iterable, Iterator
-from functools import cache
 from typing import Self
 
 import numpy as np
@@ -18,7 +17,7 @@ from bayesbandit.checks import Floats, Ints
 from bayesbandit.kernels.random import Random
 from bayesbandit.kernels.weights import gather_means
 from bayesbandit.marginals import Marginals
-from bayesbandit.marginals.sampled import Tabled, sobol
+from bayesbandit.marginals.sampled import Tabled, sobol_orders
 
 
 class BatchedBelief(SampledBelief):
@@ -83,7 +82,7 @@ class BatchedBelief(SampledBelief):
         )
         means_of = SampleMeans(model, cases, self.rng, cheaper)
         table, level = np.empty((len(cells), model.outputs, draws), dtype=np.float32), None
-        order, flips = _pairings(self.copies, draws), self.rng.integers(draws, size=len(cells))
+        order, flips = sobol_orders(self.copies, draws), self.rng.integers(draws, size=len(cells))
         for sample in self._fitted(cells, draws, means_of.typical):
             for part, means in means_of(sample):
                 picks, means = sample.picks[part], np.ascontiguousarray(means.swapaxes(0, 1))
@@ -118,13 +117,3 @@ class BatchedBelief(SampledBelief):
         twin = super().take(rows)
         twin.effective = self.effective[self.cells(rows)]
         return twin
-
-
-@cache
-def _pairings(copies: int, draws: int) -> Ints:
-    """An order for each copy's draws, such that draws which are in order of size pair up quasi-randomly."""
-    return (
-        np.arange(draws)[None]
-        if copies == 1
-        else np.ascontiguousarray((sobol(copies, draws).T * draws).astype(np.int64))
-    )

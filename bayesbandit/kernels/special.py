@@ -1,6 +1,6 @@
 """The functions that are most of the cost of a likelihood, in arithmetic that vector units can do.
 
-Each is right to 1e-12. numba's own would call the C library, one number at a time.
+Each in double precision is right to 1e-12. numba's own would call the C library, one number at a time.
 """
 
 import math
@@ -13,6 +13,7 @@ from scipy import special
 from bayesbandit.kernels import inline
 
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, 1, -1))
+_SINGLE_EXP_SERIES = tuple(np.float32(1 / math.factorial(power)) for power in range(5, -1, -1))
 _ATANH_SERIES = tuple(2 / power for power in range(19, 1, -2))
 _STIRLING_SERIES = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 _LOG_2 = float(np.float32(math.log(2)))  # Short, so that its whole multiples are exact.
@@ -56,6 +57,16 @@ def exp_less(x: float, amount: float) -> float:
     whole: Any = np.float64(rounded).view(np.int64) - _ROUNDER_BITS
     far = (1 + excess) * _power_of_two(whole >> 1) * _power_of_two(whole - (whole >> 1)) - amount
     return excess + (1 - amount) if doublings == 0 else far
+
+
+@inline
+def single_exp(x: Any) -> Any:
+    """From -80 to 0, in single precision and so to 1e-5."""
+    doublings = np.floor(x * np.float32(1 / math.log(2)) + np.float32(0.5))
+    rest, total = x - doublings * np.float32(math.log(2)), np.float32(0)
+    for coefficient in _SINGLE_EXP_SERIES:
+        total = total * rest + coefficient
+    return total * np.int32((np.int32(doublings) + 127) << 23).view(np.float32)
 
 
 @inline

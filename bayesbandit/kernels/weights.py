@@ -6,6 +6,9 @@ import numpy as np
 
 from bayesbandit.checks import Bools, Floats, Ints
 from bayesbandit.kernels import kernel, vector_kernel
+from bayesbandit.kernels.special import single_exp
+
+_WHOLE_DRAW = 2.0**32
 
 
 @kernel
@@ -35,26 +38,69 @@ def resample_all(weights: Any, cells: Ints, totals: Floats, offsets: Floats, pic
     Each particle claims the next draw, and loses it to the next particle unless its weight reaches that far.
     """
     draws = picks.shape[1]
-    claims = np.empty(draws + 2, np.int32)
+    claims, steps = np.empty(draws + 2, np.int32), np.empty(weights.shape[1], np.int64)
     for n, cell in enumerate(cells):
         claims[:] = 0
-        own, scale, reached, last = weights[cell], draws / totals[cell], offsets[n], np.int32(0)
+        own, scale, last = weights[cell], draws / totals[cell] * _WHOLE_DRAW, np.int32(0)
+        for i in range(len(own)):  # A running sum is several times as quick in whole numbers.
+            steps[i] = np.int64(own[i] * scale)
+        reached = np.int64(offsets[n] * _WHOLE_DRAW)
         for i in range(len(own)):
-            claims[np.uint64(min(np.int64(reached), draws))] = i
-            reached += own[i] * scale
-        if reached < draws:  # Rounding must not hand the last draw to a particle with no weight.
+            claims[min(np.uint64(reached >> 32), np.uint64(draws))] = i
+            reached += steps[i]
+        if reached >> 32 < draws:  # Rounding must not hand the last draw to a particle with no weight.
             claims[draws - 1] = 0
         for draw in range(draws):
             picks[n, draw] = last = max(last, claims[draw])
 
 
 @vector_kernel
-def sums_and_squares(weights: Any) -> tuple[Floats, Floats]:
-    sums, squares = np.empty(len(weights)), np.empty(len(weights))
+def draw_at_nodes(
+    weights: Any,
+    totals: Floats,
+    means: Floats,
+    targets: Ints,
+    ends: Ints,
+    order: Ints,
+    offsets: Floats,
+    flips: Ints,
+    outputs: Ints,
+    draws: Floats,
+) -> None:
+    """Fill these `outputs` of `draws`, (output, target, draw), from `means`, (one of them, node, point).
+
+    `weights` is (cell, node, point). A cell fills its one of `targets`, if not negative, with a run of draws
+    from each node between its `ends`. They take the node's quantiles in `order`, as in `gather_means`.
+    """
+    count = draws.shape[2]
+    quantiles, chosen = np.empty(count, np.int32), np.empty(count, np.uint32)
+    for cell, target in enumerate(targets):
+        for node in range(weights.shape[1]):
+            start, end = ends[target, node], ends[target, node + 1]
+            if target < 0 or start == end:
+                continue
+            shift = max(int(np.log2(count / (end - start))) - 1, 0)
+            picks = quantiles[: count >> shift].reshape(1, -1)
+            resample_all(weights[cell], np.array([node]), totals[cell], offsets[cell, node:], picks)
+            for draw in range(np.uint64(start), np.uint64(end)):
+                chosen[draw] = quantiles[np.uint64((order[draw] ^ flips[cell]) >> shift)]
+            for i, output in enumerate(outputs):
+                source, own = means[i, node], draws[output, target]
+                for draw in range(np.uint64(start), np.uint64(end)):
+                    own[draw] = source[chosen[draw]]
+
+
+@vector_kernel
+def exponentiate(log_weights: Any, tops: Any, weights: Any) -> tuple[Floats, Floats]:
+    """Fill `weights` with exp(`log_weights` - `tops`), tiny for NaN. Gives the sums, and of squares."""
+    sums, squares, floor = np.empty(len(weights)), np.empty(len(weights)), np.float32(-40)
     for cell in range(len(weights)):
-        total = square = 0.0
-        for i in range(weights.shape[1]):
-            total, square = total + weights[cell, i], square + weights[cell, i] * weights[cell, i]
+        logs, own, top = log_weights[cell], weights[cell], tops[cell]
+        total = square = np.float32(0)
+        for i in range(len(own)):
+            gap = np.float32(logs[i] - top)
+            own[i] = weight = single_exp(gap if gap > floor else floor)
+            total, square = total + weight, square + weight * weight
         sums[cell], squares[cell] = total, square
     return sums, squares
 

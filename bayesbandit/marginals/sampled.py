@@ -168,3 +168,10 @@ def sobol(dimensions: int, size: int) -> Floats:
     from scipy.stats import qmc
 
     return qmc.Sobol(dimensions, rng=0).random(size) + 2.0**-31
+
+
+@cache
+def sobol_orders(count: int, draws: int) -> Ints:
+    """Orders in which sorted samples pair up quasi-randomly. The first leaves its sample as it is."""
+    places = (sobol(count, draws) * draws).astype(np.int64)
+    return np.ascontiguousarray(places[np.argsort(places[:, 0])].T)

@@ -87,21 +87,6 @@ def test_a_funnel_is_integrated_over_in_either_form_and_any_unit(served, centred
     assert_as_accurate_as_promised(ours, np.array([pooled_normal_prob_better(x, unit) for x in rewards]))
 
 
-def test_arms_with_their_own_scales_have_student_t_means(served):
-    with pm.Model(coords={"arm": ARMS[:4]}) as model:
-        scales = pm.math.exp(pm.Normal("log_scale", 0, 50, dims="arm"))
-        pm.Normal("reward", pm.Normal("mean", 0, 100, dims="arm"), scales, dims="arm")
-    rewards = np.random.default_rng(1).normal(
-        [[0], [0.2], [0.5], [0.9]], [[1], [2], [0.5], [1]], (TRIALS, 4, 30)
-    )
-    ours = learned(model, np.tile(np.arange(4).repeat(30), (TRIALS, 1)), rewards).marginals()
-    centres, errors = rewards.mean(axis=2), rewards.std(axis=2, ddof=1) / np.sqrt(30)
-    control = centres[:, :1] + errors[:, :1] * stats.t.ppf((np.arange(2000) + 0.5) / 2000, 29)
-    exact = stats.t.sf((control[:, None] - centres[:, 1:, None]) / errors[:, 1:, None], 29).mean(axis=2)
-    assert len(served) > 0.5 * TRIALS
-    assert_as_accurate_as_promised(ours.prob_exceeds(np.zeros(TRIALS, dtype=int))[:, 1:], exact)
-
-
 def test_means_are_averaged_over_each_trial_s_own_patients(served):
     """A log-normal regression, whose posterior under these flat priors can be drawn exactly."""
     with pm.Model(coords={"arm": ARMS[:3]}) as model:

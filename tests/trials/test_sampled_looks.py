@@ -24,9 +24,10 @@ from tests.beliefs.hard_models import CASES
 GALLERY = Path(__file__).parents[2] / "models"
 SAMPLED = ("adjusted_logistic", "emax", "hierarchical", "hurdle", "ordinal", "student_t", "weibull")
 
-NESTED = ("adherence", "factorial_stay", "progression", "relapse", "seizures")
+LARGER = ("adherence", "factorial_stay", "progression", "relapse", "seizures")
+LARGER += ("blood_pressure", "costs", "healing", "remission", "walk_distance")
 PATHS = {name: GALLERY / f"{name}.toml" for name in SAMPLED} | {
-    name: GALLERY.parent / "benchmarks" / "models" / f"{name}.toml" for name in NESTED
+    name: GALLERY.parent / "benchmarks" / "models" / f"{name}.toml" for name in LARGER
 }
 
 

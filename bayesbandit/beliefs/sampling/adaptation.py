@@ -9,15 +9,16 @@ from bayesbandit.arms.space import space_of
 from bayesbandit.beliefs.likelihood import KIND, OUTPUT, REPEATS, Likelihood, row_densities
 from bayesbandit.beliefs.priors import prior_sample
 from bayesbandit.beliefs.sampling.proposals import Proposal, fitted
-from bayesbandit.beliefs.sampling.samples import IMPOSSIBLE, POSSIBLE
+from bayesbandit.beliefs.sampling.samples import POSSIBLE
 from bayesbandit.beliefs.sampling.shapes import plain_shape
 from bayesbandit.beliefs.sampling.summaries import Summary, crossed, evaluated, grouped
 from bayesbandit.beliefs.sampling.target import log_prior
 from bayesbandit.beliefs.sampling.tempering import effective_share, normalised
 from bayesbandit.checks import Floats, Ints
+from bayesbandit.kernels.weights import resampled
 
 _EXPLORED, _MOST_EXPLORATIONS = 2048, 40
-_PILOTS, PROBES = 64, 192
+_PILOTS, PROBES, _POOLED = 64, 192, 1024
 
 
 class Adapter:
@@ -57,14 +58,8 @@ class Adapter:
         """The same with the prior over the proposal, which is the prior if None; and with no infinity."""
         table, usable = self.log_terms(summary, points)
         table[-1] -= proposal.log_density(points) if proposal else np.nan_to_num(table[-1], neginf=0.0)
-        broken = np.zeros(len(points), dtype=bool)
         # A label's rare value may lie far from the probes, and must still be weighed.
-        if summary.floors is not None and np.isfinite(summary.floors).any() and not self.space.discrete:
-            broken = (table[:-1] < summary.floors[:, None]).any(axis=0)
-        if not (fine := np.abs(table) < -IMPOSSIBLE).all():
-            table[~fine] = IMPOSSIBLE
-            broken |= ~fine[:-1][(summary.weights < 0).any(axis=0)].all(axis=0)
-        table[:-1, broken], table[-1, broken] = 0.0, IMPOSSIBLE  # A skeleton says nothing there.
+        summary.guard(table, floored=not self.space.discrete)
         return table, usable
 
     def _log_weights(self, summary: Summary, points: Floats, proposal: Proposal | None) -> Floats:
@@ -155,6 +150,12 @@ class Adapter:
             ):
                 break
         return proposal, efficiency
+
+    def pooled_draws(self, summary: Summary, broad: Floats, ratios: Floats) -> Floats:
+        """Draws of some cells' posteriors in a random order, from `broad` points and their `terms`."""
+        pilots = summary.weights[self.rng.permutation(np.flatnonzero(np.isfinite(summary.errors)))[:_PILOTS]]
+        shares = clipped(pilots @ ratios[:-1] + ratios[-1], max(512 // len(pilots), 12)).mean(axis=0)
+        return self.rng.permutation(broad[resampled(shares, _POOLED, self.rng)])
 
     def likelihood(self, cells: Ints, summary: Summary) -> Likelihood:
         """By the summary for the cells where it is accurate and shorter, and otherwise by their own rows."""

@@ -20,13 +20,11 @@ from bayesbandit.marginals.sampled import sobol
 _NODES, _REACH = ((), (33,), (15, 13)), 5.5  # For each number of fixed coordinates; and in pooled sds.
 # For fixing a first coordinate and a second: a misfit that needs none, and the most of one that it may leave.
 _CLOSE, _GAIN = (0.08, 0.25), (0.85, 0.6)
-_MOST_EXPLAINED = (
-    0.9,
-    0.65,
-)  # Where fixed coordinates decide a comparison, the grid's steps would show in it.
-_MARKS = special.ndtr([-2.0, 0.0, 2.0])
+# Where fixed coordinates decide a comparison, the grid's steps would show in it.
+_MOST_EXPLAINED = (0.9, 0.65)
+MARKS = special.ndtr([-2.0, 0.0, 2.0])
 _LEAST_PRECISION = 0.1  # In units of the pooled one.
-_MOST_AT_EDGE, _COARSEST = 0.006, 0.47  # The second is the sum of squared shares at a step of 1.66 sds.
+MOST_AT_EDGE, COARSEST = 0.006, 0.47  # The second is the sum of squared shares at a step of 1.66 sds.
 
 
 class Gaussians:
@@ -69,8 +67,8 @@ class Gaussians:
         for axis in range(len(self.grid.shape)):
             shares = self.along(axis)
             void = np.pad(self.along(axis, self.empty), ((0, 0), (1, 1), (0, 0)), constant_values=True)
-            fine &= (shares * (void[:, :-2] | void[:, 2:])).sum(axis=(1, 2)) < _MOST_AT_EDGE
-            fine &= (shares.sum(axis=2) ** 2).sum(axis=1) < _COARSEST
+            fine &= (shares * (void[:, :-2] | void[:, 2:])).sum(axis=(1, 2)) < MOST_AT_EDGE
+            fine &= (shares.sum(axis=2) ** 2).sum(axis=1) < COARSEST
         return fine
 
     def placed(self, cells: Ints, units: Floats, noise: Floats) -> tuple[Floats, Floats]:
@@ -147,9 +145,9 @@ def grid_for(terms: Terms, pilots: Floats, pooled: Floats, means: Floats) -> tup
     try:
         warp, fixed = _layout(terms, pilots, pooled, means)
         terms, pooled = warp.through(terms), warp.undone(pooled)
-        marks = [np.quantile(pooled[:, i], _MARKS) for i in fixed]
+        marks = [np.quantile(pooled[:, i], MARKS) for i in fixed]
         for _ in range(3):  # The pooled draws may fall short in a funnel's neck, which the grid itself shows.
-            axes = list(map(_axis, marks, _NODES[len(fixed)]))
+            axes = list(map(grid_axis, marks, _NODES[len(fixed)]))
             nodes = np.array(list(product(*(x for x, _ in axes))))
             log_widths = np.asarray(sum(np.ix_(*(np.log(widths) for _, widths in axes))), dtype=float)
             radii = sum(np.ix_(*(np.linspace(-1, 1, len(x)) ** 2 for x, _ in axes)))
@@ -159,13 +157,13 @@ def grid_for(terms: Terms, pilots: Floats, pooled: Floats, means: Floats) -> tup
             free, centres, covariance = _conditional(pooled, fixed, nodes)
             covariances = np.tile(covariance, (len(centres), 1, 1))
             trial = Grid(terms, free, centres, covariances, log_widths).gaussians(pilots, leniency=20.0)
-            if _edges(trial) >= _MOST_AT_EDGE / 4:
+            if _edges(trial) >= MOST_AT_EDGE / 4:
                 trial.measure_peaks(np.arange(len(pilots)), partial(log_posteriors, terms, pilots))
-            if _edges(trial) < _MOST_AT_EDGE / 4:
+            if _edges(trial) < MOST_AT_EDGE / 4:
                 break
             shares = [trial.along(axis).sum(axis=2) for axis in range(len(fixed))]
             ranks = (x.mean(axis=0).cumsum() - x.mean(axis=0) / 2 for x in shares)
-            marks = [np.interp(_MARKS, own, x) for own, (x, _) in zip(ranks, axes, strict=True)]
+            marks = [np.interp(MARKS, own, x) for own, (x, _) in zip(ranks, axes, strict=True)]
         if not _recentred(trial, centres, covariances):
             _recentred(
                 Grid(terms, free, centres, covariances, log_widths).gaussians(pilots, leniency=20.0),
@@ -208,8 +206,8 @@ def log_posteriors(terms: Terms, weights: Floats, points: Floats) -> Floats:
     return total
 
 
-def _axis(marks: Floats, nodes: int) -> tuple[Floats, Floats]:
-    """Nodes and their widths, evenly spaced on a scale that follows the skew of the quantiles at `_MARKS`."""
+def grid_axis(marks: Floats, nodes: int) -> tuple[Floats, Floats]:
+    """Nodes and their widths, evenly spaced on a scale that follows the skew of the quantiles at `MARKS`."""
     low, middle, high = marks
     slope, steps = (high - low) / 4, np.linspace(-_REACH, _REACH, nodes)
     bend = np.clip((high + low - 2 * middle) / (2 * 5**0.5 - 2), -0.6 * slope, 0.6 * slope)
@@ -226,15 +224,20 @@ def _conditional(pooled: Floats, fixed: list[int], nodes: Floats) -> tuple[Ints,
     return free, mean + (nodes - mean[fixed]) @ slopes, rest.T @ rest / len(rest)
 
 
-def _layout(terms: Terms, pilots: Floats, pooled: Floats, means: Floats) -> tuple[Warp, list[int]]:
-    """A warp, and coordinates to fix in turn, that leave the log posteriors nearest to quadratics."""
+def explained(pooled: Floats, fixed: list[int], means: Floats) -> float:
+    """The greatest share of the variance of a mean, or of its gap to the first, that the `fixed` explain."""
     compared = np.column_stack([means, means[:, 1:] - means[:, :1]])
     compared = compared[:, np.ptp(compared, axis=0) != 0]
+    both = np.column_stack([pooled[:, fixed], compared])
+    left = _conditional(both, list(range(len(fixed))), both[:1, : len(fixed)])[2].diagonal()
+    return float(np.nan_to_num(1 - left / compared.var(axis=0), nan=1.0).max(initial=0.0))
+
+
+def _layout(terms: Terms, pilots: Floats, pooled: Floats, means: Floats) -> tuple[Warp, list[int]]:
+    """A warp, and coordinates to fix in turn, that leave the log posteriors nearest to quadratics."""
 
     def smooth(fixed: list[int]) -> bool:
-        both = np.column_stack([pooled[:, fixed], compared])
-        left = _conditional(both, list(range(len(fixed))), both[:1, : len(fixed)])[2].diagonal()
-        return bool((left > (1 - _MOST_EXPLAINED[len(fixed) - 1]) * compared.var(axis=0)).all())
+        return explained(pooled, fixed, means) < _MOST_EXPLAINED[len(fixed) - 1]
 
     def misses(warps: list[Warp], choices: list[list[int]]) -> Floats:
         """(warp or choice, pilot, point), about the best quadratics at two nodes."""

@@ -3,7 +3,7 @@
 Cells of one scenario have similar posteriors, so one sample serves most: with their data as weights on shared
 rows, all their log weights are one matrix product. Each cell is judged by its own effective sample size, and
 one that falls short gets a Student-t of its own, and then a mixture. With many parameters one sample serves
-few, and `Nested` and `basket_samples` go first.
+few, and `Separable`, `Nested` and `basket_samples` go first.
 """
 
 from collections.abc import Callable, Generator, Iterator
@@ -16,9 +16,10 @@ from bayesbandit.beliefs.likelihood import Likelihood
 from bayesbandit.beliefs.sampling.adaptation import PROBES, Adapter, clipped
 from bayesbandit.beliefs.sampling.baskets import basket_samples
 from bayesbandit.beliefs.sampling.mixture import DOF, Pieces, student_points
-from bayesbandit.beliefs.sampling.nested import Nested
+from bayesbandit.beliefs.sampling.nested import BROAD, Nested
 from bayesbandit.beliefs.sampling.proposals import Proposal
-from bayesbandit.beliefs.sampling.samples import POSSIBLE, Means, Sample, weighed
+from bayesbandit.beliefs.sampling.samples import Means, Sample, levels_of, weighed
+from bayesbandit.beliefs.sampling.separable import Separable
 from bayesbandit.beliefs.sampling.shapes import Hierarchy
 from bayesbandit.beliefs.sampling.summaries import Summary
 from bayesbandit.beliefs.sampling.target import log_prior
@@ -28,6 +29,7 @@ from bayesbandit.checks import Floats, Ints
 _MOST_SHARED, _PIECE = 2**17, 2**17
 _SHARING_PAYS = 0.15  # The share of the shared points that a typical cell finds effective.
 _STUCK = 0.006  # A share so small suggests that the proposal has shrunk before reaching the posteriors.
+_FEW_LEFT = 24  # Cells too few to pay for a grid of Gaussians.
 _WITNESSES = 16  # Each cell's best shared points, which show a mode that its own Student-t has left.
 _OWN_SIZES = (0.5, 1.6, 2.2, 4, 10, 25)  # Points for each effective draw wanted, try by try.
 
@@ -47,9 +49,7 @@ class _Shared:
         for start in range(len(self.points), size, 8192):
             points.append(self.proposal.draw(min(size - start, 8192), self.adapter.rng))
             terms, usable = self.adapter.terms(self.summary, points[-1], self.proposal)
-            if not start:  # Single precision is enough for what is left once each row's level is taken out.
-                middle = np.median(terms[:, ::16], axis=1, keepdims=True)
-                self.levels = np.where(middle > POSSIBLE, middle, 0.0)
+            self.levels = self.levels if start else levels_of(terms)
             tables.append((terms - self.levels).astype(np.float32))
             keys.append(
                 _contrast(self.means(usable)) if self.means else np.arange(start, start + terms.shape[1])
@@ -124,9 +124,8 @@ class Importance:
                 break
             summary = adapter.summary(cells, adapter.probes(proposal))
             if not turn and self.means and np.median(efficiency) < _SHARING_PAYS:
-                if not space.discrete:
-                    nested = Nested(adapter, summary, self.effective, self.draws)
-                    cells = yield from nested.samples(proposal, self.means)
+                if not space.discrete and np.isfinite(summary.errors).any():
+                    cells = yield from self._by_structure(summary, proposal, self.means)
                 cells = yield from basket_samples(adapter, summary, cells, self.effective, self.draws)
                 if not len(cells):
                     return
@@ -148,6 +147,22 @@ class Importance:
                 break
         for cell in cells.tolist():
             yield from self.alone(np.array([cell]), start)
+
+    def _by_structure(
+        self, summary: Summary, proposal: Proposal, means: Means
+    ) -> Generator[Sample, None, Ints]:
+        """Block by block if the model separates, and otherwise by Gaussians. Returns the cells left."""
+        adapter, broad = self.adapter, proposal.draw(BROAD, self.adapter.rng)
+        ratios = adapter.terms(summary, broad, proposal)[0]
+        pooled, cells = adapter.pooled_draws(summary, broad, ratios), np.arange(adapter.cells)
+        # Comparing blocks averages over both samples, so each can be smaller.
+        separable = Separable(adapter, summary, self.effective // 2, self.draws, means)
+        if adapter.model.context_example is None and separable.fits(pooled):
+            cells = yield from separable.samples(cells)
+            if len(cells) < _FEW_LEFT:
+                return cells
+        nested = Nested(adapter, summary, self.effective, self.draws, proposal, pooled)
+        return (yield from nested.samples(cells, broad, ratios, means))
 
     def _from_shared(
         self, cells: Ints, shared: _Shared, point: float, alone: float
@@ -216,7 +231,7 @@ class Importance:
                 held, points, log_weights = self._drawn(
                     pieces.take(part), witnesses[part], part, count, likelihood, hierarchy
                 )
-                reached, good, picks = weighed(log_weights.copy(), self.effective, self.draws, rng)
+                reached, good, picks = weighed(log_weights, self.effective, self.draws, rng)
                 if len(good):
                     yield Sample(cells[part[good]], points[good], picks, reached[good])
                 possible = reached > 0

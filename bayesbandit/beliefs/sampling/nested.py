@@ -10,7 +10,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from bayesbandit.beliefs.sampling.adaptation import Adapter, clipped
+from bayesbandit.beliefs.sampling.adaptation import Adapter
 from bayesbandit.beliefs.sampling.grids import Gaussians, grid_for, log_posteriors
 from bayesbandit.beliefs.sampling.mixture import DOF, random_turn, student_points
 from bayesbandit.beliefs.sampling.proposals import Proposal
@@ -20,9 +20,8 @@ from bayesbandit.beliefs.sampling.summaries import Summary
 from bayesbandit.beliefs.sampling.target import log_prior
 from bayesbandit.checks import Bools, Floats, Ints
 from bayesbandit.kernels.nested import mass_outside
-from bayesbandit.kernels.weights import resampled
 
-_BROAD, _MORE, _PILOTS, _POOLED = 2048, 4, 48, 1024
+BROAD, _MORE, _PILOTS = 2048, 4, 48
 _TRIAL, _CELLS, _PIECE = 32, 200, 2**15  # The cells that try the route; then cells and points at a time.
 _KNOWN, _WHOLE = (64, 128, 256, 512), (2, 4)  # Weights to foretell from; points for each effective draw.
 _REFITTED = (0.5, 1.0)  # The sd of log weights above which a cell is refitted, try by try.
@@ -38,22 +37,21 @@ class Nested:
     summary: Summary
     effective: int
     draws: int
+    proposal: Proposal  # It covers all the posteriors.
+    pooled: Floats
 
-    def samples(self, proposal: Proposal, means: Means) -> Generator[Sample, None, Ints]:
-        """The `proposal` covers all the posteriors. Returns the cells left."""
-        adapter, rng, left = self.adapter, self.adapter.rng, np.ones(len(self.summary.errors), dtype=bool)
-        if not len(cells := np.flatnonzero(np.isfinite(self.summary.errors))):
-            return np.flatnonzero(left)
+    def samples(
+        self, wanted: Ints, broad: Floats, ratios: Floats, means: Means
+    ) -> Generator[Sample, None, Ints]:
+        """`ratios` are the `Adapter.terms` of the proposal's `broad` draws. Returns the cells left."""
+        adapter, errors = self.adapter, self.summary.errors
+        left, cells = np.isin(np.arange(len(errors)), wanted), wanted[np.isfinite(errors[wanted])]
+        if not len(cells):
+            return wanted
         self.weights = np.column_stack([self.summary.weights, np.ones(len(left))])
-        self.rough = cells[
-            self.summary.errors[cells] >= adapter.most_error
-        ]  # These are weighed by their own rows.
+        self.rough = cells[errors[cells] >= adapter.most_error]  # These are weighed by their own rows.
         self.own_rows = adapter.likelihood(self.rough, self.summary.of(self.rough))
-        self.proposal, broad = proposal, proposal.draw(_BROAD, rng)
-        ratios = adapter.terms(self.summary, broad, proposal)[0]
-        pilots = self.weights[rng.permutation(cells)[:_PILOTS]]
-        shares = clipped(pilots @ ratios, max(512 // len(pilots), 12)).mean(axis=0)
-        self.pooled = rng.permutation(broad[resampled(shares, _POOLED, rng)])
+        pilots = self.weights[adapter.rng.permutation(np.flatnonzero(np.isfinite(errors)))[:_PILOTS]]
         if (found := grid_for(self._terms, pilots, self.pooled, means(self.pooled))) is None:
             return np.flatnonzero(left)
         self.warp, grid = found
@@ -164,7 +162,7 @@ class Nested:
     @cached_property
     def _broader(self) -> tuple[Floats, Floats]:
         """A larger sample, for cells where one point of the first may have had too much say."""
-        points = self.proposal.draw(_MORE * _BROAD, self.adapter.rng)
+        points = self.proposal.draw(_MORE * BROAD, self.adapter.rng)
         return self.warp.undone(points), self.adapter.terms(self.summary, points, self.proposal)[0]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesbandit.beliefs.sampling.stencils import Stencil
 from bayesbandit.checks import Floats, Ints
-from bayesbandit.kernels.weights import resample_all, sums_and_squares
+from bayesbandit.kernels.weights import exponentiate, resample_all
 
 IMPOSSIBLE, POSSIBLE = -1e30, -1e20  # Unlike -inf, the first can be multiplied by a count of 0.
 
@@ -25,24 +25,35 @@ class Sample:
     pooled: Floats | None = None  # Draws of all the cells that are being fitted, in a random order.
     # Where each cell's points are a smooth image of a normal sample: `stencil`, given its last two arguments.
     stencils: Callable[[int, tuple[float, ...]], Stencil] | None = None
+    of_means: bool = False  # The points are the `Means` themselves.
 
     def drawn(self) -> Floats:
         """(cell, draw, coordinate)."""
         return self.points[np.arange(len(self.cells))[:, None] % len(self.points), self.picks]
 
 
+def levels_of(terms: Floats) -> Floats:
+    """Of each row. Single precision is enough for what is left once they are taken out."""
+    middle = np.median(terms[:, ::16], axis=1, keepdims=True)
+    return np.where(middle > POSSIBLE, middle, 0.0)
+
+
 @np.errstate(invalid="ignore", over="ignore")
+def exponentiated(log_weights: Any) -> tuple[Any, Any, Floats, Floats]:
+    """Each row's weights over its largest, the log of that, their sum, and its effective sample size.
+
+    NaN means impossible.
+    """
+    top, weights = np.fmax.reduce(log_weights, axis=1), np.empty(log_weights.shape, dtype=np.float32)
+    sums, squares = exponentiate(np.ascontiguousarray(log_weights), top, weights)
+    return weights, top, sums, np.where((top > POSSIBLE) & (top < np.inf), sums**2 / squares, 0.0)
+
+
 def weighed(
     log_weights: Any, effective: int, draws: int, rng: np.random.Generator
 ) -> tuple[Floats, Ints, Any]:
-    """Each row's effective sample size, the rows where that reaches `effective`, and their draws.
-
-    It overwrites `log_weights`, in which NaN means impossible.
-    """
-    log_weights -= (top := np.fmax.reduce(log_weights, axis=1, keepdims=True))
-    weights = np.fmax(log_weights, -40, out=log_weights).astype(np.float32, copy=False)
-    sums, squares = sums_and_squares(np.exp(weights, out=weights))
-    reached = np.where((top[:, 0] > POSSIBLE) & (top[:, 0] < np.inf), sums**2 / squares, 0.0)
+    """Each row's effective sample size, the rows where that reaches `effective`, and their draws."""
+    weights, _, sums, reached = exponentiated(log_weights)
     good = np.flatnonzero(reached >= effective)
     picks = np.empty((len(good), draws), dtype=np.int32)
     resample_all(weights, good, sums, rng.random(len(good)), picks)

@@ -14,6 +14,7 @@ import numpy as np
 from bayesbandit.arms.model import Values
 from bayesbandit.beliefs.likelihood import CONTEXT, KIND, OUTPUT, REPEATS, REWARD
 from bayesbandit.beliefs.records import runs
+from bayesbandit.beliefs.sampling.samples import IMPOSSIBLE
 from bayesbandit.checks import Floats, Ints
 from bayesbandit.kernels.summaries import extreme_rows, owner_sums, skeleton, spread_over_nodes
 from bayesbandit.kernels.weights import order_by_owner
@@ -38,6 +39,20 @@ class Summary:
 
     def of(self, cells: Ints) -> "Summary":
         return Summary(self.rows, self.weights[cells], self.errors[cells], self.floors)
+
+    def at(self, rows: Ints) -> "Summary":
+        floors = None if self.floors is None else self.floors[rows]
+        return Summary(self.rows[rows], self.weights[:, rows], self.errors, floors)
+
+    def guard(self, table: Floats, floored: bool) -> None:
+        """Rid `table`, (row + 1, point), of infinities, and rule out points where a skeleton is blind."""
+        broken = np.zeros(table.shape[1], dtype=bool)
+        if floored and self.floors is not None and np.isfinite(self.floors).any():
+            broken = (table[:-1] < self.floors[:, None]).any(axis=0)
+        if not (fine := np.abs(table) < -IMPOSSIBLE).all():
+            table[~fine] = IMPOSSIBLE
+            broken |= ~fine[:-1][(self.weights < 0).any(axis=0)].all(axis=0)
+        table[:-1, broken], table[-1, broken] = 0.0, IMPOSSIBLE
 
     @classmethod
     def joined(cls, parts: list["Summary"], cells: int, width: int) -> "Summary":
