@@ -60,7 +60,7 @@ class Weighing:
 
 @dataclass
 class Separable:
-    """Gives `draws` of each cell's means, where it can: in every block, worth `effective` independent ones."""
+    """Gives `draws` of the means of each cell that it can, each block worth `effective` independent ones."""
 
     adapter: Adapter
     summary: Summary
