@@ -100,7 +100,7 @@ def memory():
         print(f"{name}: {peak / 2**20:.0f} MB at the peak")
 
 
-def overheads(count=200):
+def overheads(count=1000):
     """What this process, which also hosts the scheduler, spends on each block of 2,500 trials."""
     design = bb.trials.Design(**FOUR_ARMS)
     trial, parts = Trial(Rules(design), "no_effect"), blocks.split(2500 * count, 2500, 1)

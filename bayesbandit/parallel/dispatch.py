@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -23,6 +23,7 @@ type Finished = Generator[tuple[int, Any]]
 """Each result with its block's place in the job, in any order."""
 
 _TICK = 0.1
+_TASK_SECONDS = 1.0  # Scheduling a task takes milliseconds, which a large cluster would wait for.
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,11 @@ class Block:
 
 @dataclass
 class Answer:
-    """A block's result, with the warnings that another process could not show."""
+    """The results of a task's blocks, with the warnings that another process could not show."""
 
-    result: Any
-    warned: list[tuple[str, type[Warning], str, int]]
+    results: list[Any]
+    seconds: float
+    warned: list[tuple[str, type[Warning], str, int]] = field(default_factory=list)
 
 
 class Job:
@@ -75,45 +77,48 @@ class Job:
             self._shown, self._shown_at = done, time.monotonic()
 
 
-def completed(job: Job, submit: Callable[[int, bool], Any], slots: Callable[[], int]) -> Finished:
-    """Run what is left of `job` on an executor with so many `slots`.
+def completed(job: Job, submit: Callable[[list[int], bool], Any], slots: Callable[[], int]) -> Finished:
+    """Run what is left of `job` on an executor with so many `slots`. Quick blocks go several to a task.
 
-    `submit(place, again)` gives the future of an `Answer`, or of None if the block must be sent again.
+    `submit(places, again)` gives the future of an `Answer`, or of None if the task must be sent again.
     Results are merged in order, so no block starts far ahead of the oldest that is still out.
     """
-    places, sent, oldest = list(job.left), 0, 0
-    futures: dict[int, Any] = {}
+    places, sent, oldest, together = list(job.left), 0, 0, 1
+    tasks: dict[int, tuple[list[int], Any]] = {}  # By their first place.
     ready: queue.SimpleQueue[int] = queue.SimpleQueue()
     registry: dict[Any, Any] = {}
 
-    def send(place: int, again: bool) -> None:
-        futures[place] = submit(place, again)
-        futures[place].add_done_callback(lambda future: ready.put(place))
+    def send(own: list[int], again: bool) -> None:
+        tasks[own[0]] = own, (future := submit(own, again))
+        future.add_done_callback(lambda future: ready.put(own[0]))
 
     try:
         while job.left:
             while places[oldest] not in job.left:
                 oldest += 1
             room = slots()
-            while sent < min(len(places), oldest + 8 * room) and len(futures) < 2 * room:
-                send(places[sent], False)
-                sent += 1
+            while sent < min(len(places), oldest + 8 * room * together) and len(tasks) < 2 * room:
+                # Tasks shrink towards the end, so that the workers finish together.
+                count = max(min(together, (len(places) - sent) // (2 * room)), 1)
+                send(places[sent : sent + count], False)
+                sent += count
             try:
-                place = ready.get(timeout=_TICK)
+                own, future = tasks.pop(ready.get(timeout=_TICK))
             except queue.Empty:
                 job.show()
                 # A client that has lost its scheduler may cancel a future and tell no one.
-                if futures[places[oldest]].cancelled():
+                if tasks[places[oldest]][1].cancelled():
                     raise CancelledError("The executor cancelled the run.") from None
                 continue
-            if (answer := futures.pop(place).result()) is None:
-                send(place, True)
+            if (answer := future.result()) is None:
+                send(own, True)
                 continue
+            together = int(np.clip(_TASK_SECONDS * len(own) / (answer.seconds + 1e-9), 1, 2 * len(own)))
             for text, category, file, line in answer.warned:
                 warnings.warn_explicit(text, category, file, line, registry=registry)
-            yield job.finish(place, answer.result)
+            yield from map(job.finish, own, answer.results)
     finally:
-        for future in futures.values():
+        for _, future in tasks.values():
             future.cancel()
 
 
@@ -168,12 +173,18 @@ def on_one_thread[T](work: Work[T], block: Block, report: Report) -> T:
         return work(block, reported)
 
 
-def answered(run: Callable[[], Any]) -> Answer:
-    """Run a block for another process."""
+def timed[T](run: Callable[[T], Any], blocks: list[T]) -> Answer:
+    start = time.perf_counter()
+    return Answer(list(map(run, blocks)), time.perf_counter() - start)
+
+
+def answered[T](run: Callable[[T], Any], blocks: list[T]) -> Answer:
+    """Run blocks for another process."""
     with one_thread(), _recording() as caught:
-        result, warned = run(), caught[:]
+        answer, warned = timed(run, blocks), caught[:]
         del caught[: len(warned)]
-    return Answer(result, [(str(w.message), _built_in(w.category), w.filename, w.lineno) for w in warned])
+    answer.warned = [(str(w.message), _built_in(w.category), w.filename, w.lineno) for w in warned]
+    return answer
 
 
 def _built_in(category: type[Warning]) -> type[Warning]:

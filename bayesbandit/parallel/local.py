@@ -90,7 +90,7 @@ def _on_forks(job: Job, workers: int) -> Finished:
         pool.submit(int)
     with pool:
         try:
-            yield from completed(job, lambda place, _: pool.submit(_run_inherited, place), lambda: workers)
+            yield from completed(job, lambda places, _: pool.submit(_run_inherited, places), lambda: workers)
         finally:
             job.stopped[0] = True
 
@@ -145,5 +145,5 @@ def _adopt(job: Job, parent: int) -> None:
     _serve(parent)
 
 
-def _run_inherited(place: int) -> Answer:
-    return answered(lambda: _inherited.run(place))
+def _run_inherited(places: list[int]) -> Answer:
+    return answered(_inherited.run, places)

@@ -24,6 +24,7 @@ from bayesbandit.parallel.dispatch import (
     answered,
     completed,
     on_one_thread,
+    timed,
 )
 from bayesbandit.results.files import versions
 from bayesbandit.store.origins import is_users
@@ -45,22 +46,22 @@ def run(job: Job, executor: Any) -> Finished:
         slots = executor._max_workers
         try:
             yield from completed(
-                job, lambda place, again: executor.submit(lambda: Answer(job.run(place), [])), lambda: slots
+                job, lambda places, _: executor.submit(timed, job.run, places), lambda: slots
             )
         finally:
             job.stopped[0] = True
         return
     parcel, key = (versions(), _pickled(job.work)), secrets.token_hex(8)
-    task = partial(run_block, key, _process())
+    task = partial(run_task, key, _process())
     if "distributed" in sys.modules and isinstance(executor, sys.modules["distributed"].Client):
         yield from _on_dask(job, executor, task, parcel)
         return
     slots = getattr(executor, "_max_workers", _UNKNOWN_SLOTS)
 
-    def submit(place: int, again: bool) -> Any:
+    def submit(places: list[int], again: bool) -> Any:
         """Which worker will take a block is unknown, so one that lacks the work asks for it."""
-        enclosed = again or place < slots or len(parcel[1]) < _SMALL
-        return executor.submit(task, job.blocks[place], parcel if enclosed else None)
+        enclosed = again or places[0] < slots or len(parcel[1]) < _SMALL
+        return executor.submit(task, [job.blocks[x] for x in places], parcel if enclosed else None)
 
     yield from completed(job, submit, lambda: slots)
 
@@ -77,8 +78,8 @@ def _on_dask(job: Job, client: Any, task: Any, parcel: Parcel) -> Finished:
             counted, threads = time.monotonic(), sum(client.nthreads().values())
         return 2 * max(threads, 4)
 
-    def submit(place: int, again: bool) -> Any:
-        return client.submit(task, job.blocks[place], shipped, key=(name, place))
+    def submit(places: list[int], again: bool) -> Any:
+        return client.submit(task, [job.blocks[x] for x in places], shipped, key=(name, places[0]))
 
     yield from completed(job, submit, slots)
 
@@ -87,7 +88,7 @@ def _process() -> tuple[str, int]:
     return _PROCESS, os.getpid()
 
 
-def run_block(key: str, sender: tuple[str, int], block: Block, parcel: Parcel | None) -> Answer | None:
+def run_task(key: str, sender: tuple[str, int], blocks: list[Block], parcel: Parcel | None) -> Answer | None:
     with _lock:
         if key not in _unpacked:
             if parcel is None:
@@ -95,8 +96,8 @@ def run_block(key: str, sender: tuple[str, int], block: Block, parcel: Parcel | 
             _unpacked[key] = _opened(parcel)
             if len(_unpacked) > _MOST_KEPT:
                 del _unpacked[next(iter(_unpacked))]
-        run = partial(on_one_thread, _unpacked[key], block, lambda share: None)
-    return Answer(run(), []) if sender == _process() else answered(run)
+        run = partial(on_one_thread, _unpacked[key], report=lambda share: None)
+    return (timed if sender == _process() else answered)(run, blocks)
 
 
 def _opened(parcel: Parcel) -> Work[Any]:

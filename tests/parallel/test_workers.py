@@ -13,7 +13,7 @@ from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from bayesbandit.parallel import local, remote
+from bayesbandit.parallel import dispatch, local, remote
 from bayesbandit.parallel.blocks import run_blocks, split
 from bayesbandit.results.files import versions
 
@@ -83,7 +83,7 @@ def test_a_run_outlives_a_killed_worker(route):
 def test_a_worker_on_another_python_is_refused():
     theirs = json.loads(versions()) | {"python": "3.99.0"}
     with pytest.raises(ValueError, match=r"started with 3\.99\.0.*bytecode"):
-        remote.run_block("other", ("", 0), BLOCKS[0], (json.dumps(theirs), b""))
+        remote.run_task("other", ("", 0), BLOCKS[:1], (json.dumps(theirs), b""))
 
 
 def test_a_library_imported_after_or_during_a_run_keeps_to_one_thread():
@@ -156,7 +156,7 @@ def test_refusals(monkeypatch):
             table(executor=executor)
     older = json.dumps(json.loads(remote.versions()) | {"numpy": "1.0"})
     with pytest.raises(ValueError, match=r"numpy .* started with 1\.0"):
-        remote.run_block("key", ("", 0), BLOCKS[0], (older, b""))
+        remote.run_task("key", ("", 0), BLOCKS[:1], (older, b""))
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(ValueError, match=r"dask\[distributed\]"), remote.connected("tcp://127.0.0.1:1"):
         pass
@@ -206,3 +206,23 @@ def test_a_notebook_uses_processes(how):
     nbclient.execute(nbformat.v4.new_notebook(cells=[cell]))
     assert "".join(output.get("text", "") for output in cell.outputs).count("same\n") == 1
     assert "Warning" not in str(cell.outputs)
+
+
+def test_quick_blocks_go_several_to_a_task_and_slow_ones_alone(monkeypatch):
+    blocks, sizes = split(400, 1, seed=5), []
+
+    class Counting(ThreadPoolExecutor):
+        def submit(self, task, run, places):
+            sizes.append(len(places))
+            return super().submit(task, run, places)
+
+    def numbers():
+        sizes.clear()
+        with Counting(2) as executor:
+            return list(run_blocks(lambda block, report: block.number, blocks, "", executor=executor))
+
+    assert numbers() == list(range(400))
+    assert sum(sizes) == 400 and len(sizes) < 100 and sizes[-1] == 1
+    monkeypatch.setattr(dispatch, "_TASK_SECONDS", 0.0)
+    assert numbers() == list(range(400))
+    assert set(sizes) == {1}

@@ -28,6 +28,7 @@ from bayesbandit.checks import Floats, Ints
 
 _MOST_SHARED, _PIECE = 2**17, 2**17
 _SHARING_PAYS = 0.15  # The share of the shared points that a typical cell finds effective.
+_BASKETS_PAY = 0.03  # Their draws are dear, but so is a cell that is left alone with discrete parameters.
 _STUCK = 0.006  # A share so small suggests that the proposal has shrunk before reaching the posteriors.
 _FEW_LEFT = 24  # Cells too few to pay for a grid of Gaussians.
 _WITNESSES = 16  # Each cell's best shared points, which show a mode that its own Student-t has left.
@@ -126,7 +127,8 @@ class Importance:
             if not turn and self.means and np.median(efficiency) < _SHARING_PAYS:
                 if not space.discrete and np.isfinite(summary.errors).any():
                     cells = yield from self._by_structure(summary, proposal, self.means)
-                cells = yield from basket_samples(adapter, summary, cells, self.effective, self.draws)
+                if space.discrete or np.median(efficiency) < _BASKETS_PAY:
+                    cells = yield from basket_samples(adapter, summary, cells, self.effective, self.draws)
                 if not len(cells):
                     return
                 summary = summary.of(cells)

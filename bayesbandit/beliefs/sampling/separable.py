@@ -167,7 +167,7 @@ class Separable:
         good = (reached >= self.effective).all(axis=0)
         if self.shared:
             good &= (shares[:, [0, -1]].sum(axis=1) < MOST_AT_EDGE) & ((shares**2).sum(axis=1) < COARSEST)
-        if not (count := good.sum()):
+        if not (count := int(good.sum())):
             return None
         ends = np.zeros((count, len(self.anchors) + 1), dtype=np.int64)
         ends[:, 1:] = np.minimum(

@@ -255,6 +255,8 @@ def _stacked(cells: list[tuple[dict[str, str], xr.Dataset]]) -> xr.Dataset:
                 [labels[dim][label] for label in piece.indexes[dim]] if dim in labels else np.arange(size)
                 for dim, size in piece.sizes.items()
             ]
-            table[tuple(labels[dim][where.get(dim, "")] for dim in outer)][np.ix_(*places)] = piece.to_numpy()
+            target = table[tuple(labels[dim][where.get(dim, "")] for dim in outer)]
+            in_order = all(map(np.array_equal, places, map(np.arange, target.shape)))
+            target[... if in_order else np.ix_(*places)] = piece.to_numpy()
         variables[name] = (dims, table)
     return xr.Dataset(variables, {dim: list(values) for dim, values in labels.items()})
