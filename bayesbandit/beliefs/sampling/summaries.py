@@ -26,7 +26,7 @@ _FEW_ROWS, _MOST_NODES, _MOST_RANK = 16, 512, 100
 _TRAINING_ROWS = 4  # For each probe.
 _TRAINING_CELLS, _CHECKS = 12, 6
 _LEAST_FALL = 15.0  # Where a real row is this much less likely than at the probes, no cell has mass.
-_EXACT = 1e-7
+_EXACT, _FAILED = 1e-7, 5.0
 _PIECE = 2**15
 
 
@@ -124,6 +124,14 @@ class Group:
 
         A `relative` one is so up to a constant for each cell, which is all that a log likelihood needs.
         """
+        found = self._summary(function, probes, tolerance, relative)
+        if _FAILED * tolerance < np.median(found.errors) < np.inf and len(found.rows) < _MOST_RANK:
+            # One check point out in a tail fails all the cells. It becomes one to learn from.
+            turned = {name: np.roll(x, _CHECKS + 1, axis=0) for name, x in probes.items()}
+            return self._summary(function, turned, tolerance, relative)
+        return found
+
+    def _summary(self, function: Function, probes: Values, tolerance: float, relative: bool) -> Summary:
         counted = self.counted
         if counted is not None and counted[2] and (self.few or len(counted[0]) * self.cells <= 400):
             return Summary(counted[0], counted[1], np.zeros(self.cells))
