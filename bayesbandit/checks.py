@@ -61,12 +61,12 @@ def positive_array(name: str, values: Any) -> Floats:
     return array
 
 
-def refuse_where(wrong: Bools, name: str, values: Floats | Ints, rule: str, mend: str = "") -> None:
+def refuse_where(wrong: Bools, name: str, values: Floats | Ints, rule: str, fix: str = "") -> None:
     """Name the first of `values` that is `wrong`, and its position if there are several."""
     if wrong.any():
         index = tuple(int(i) for i in np.argwhere(wrong)[0])
         place = f" (at position {index[0] if len(index) == 1 else index})" if wrong.size > 1 else ""
-        raise ValueError(f"{name} must {rule}, not {values[index]:.12g}{place}. {mend}".rstrip())
+        raise ValueError(f"{name} must {rule}, not {values[index]:.12g}{place}. {fix}".rstrip())
 
 
 def one_of(name: str, value: Any, known: Collection[str]) -> str:

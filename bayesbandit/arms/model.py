@@ -145,8 +145,8 @@ class RewardModel:
         if impossible.any():
             what = "A reward or its delay" if self.delay else "A reward"
             ends = "" if self.discrete else " A continuous one may exclude its ends, as Beta does 0 and 1."
-            mend = f"Check it, or use another distribution than {self.family}.{ends}"
-            refuse_where(impossible, what, rewards, "be possible under the model", mend)
+            fix = f"Check it, or use another distribution than {self.family}.{ends}"
+            refuse_where(impossible, what, rewards, "be possible under the model", fix)
 
     def frozen(self, graph: Sequence[Variable]) -> list[Variable]:
         return replaced(graph, self._frozen)

@@ -46,12 +46,12 @@ def check_size_name(arms: Arms, numbers: Ints, name: str) -> None:
     for number in np.unique(numbers).tolist():
         if (family := arms.models[number].family) == "poisson" or name == (usual if own else "trials"):
             continue
-        mend = f"Give {usual}." if own or family in _BOUNDED else _EXPOSURE_MENDS.get(family, _NO_EXPOSURE)
-        raise ValueError(f"The {family} reward of arm {arms.names[number]!r} takes no {name}. {mend}")
+        fix = f"Give {usual}." if own or family in _BOUNDED else _EXPOSURE_FIXES.get(family, _NO_EXPOSURE)
+        raise ValueError(f"The {family} reward of arm {arms.names[number]!r} takes no {name}. {fix}")
 
 
 _NO_EXPOSURE = 'For a count, make its mean proportional to a feature of pm.Data("context", ...).'
-_EXPOSURE_MENDS = {"exponential": "Give the total time as the reward, and the number of events as trials."}
+_EXPOSURE_FIXES = {"exponential": "Give the total time as the reward, and the number of events as trials."}
 
 
 def in_context(arms: Arms) -> bool:

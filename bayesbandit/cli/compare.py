@@ -1,4 +1,4 @@
-"""`bayesbandit compare`: race named policies on given means."""
+"""`bayesbandit compare`: simulate named policies on given means."""
 
 from typing import Annotated, Any
 

@@ -244,10 +244,10 @@ def _cautions(former: Progress, design: Design) -> Iterator[str]:
     added = [arm for arm in design.arms if arm not in former.design.arms] if not former.design.domains else []
     unplanned = [arm for arm in added if design.control and not design.openings[design.arms.index(arm)]]
     if unplanned and len(former) and design.model.time is None:
-        mend = f"platform.opens = {{ {json.dumps(unplanned[0])} = {max(len(former.looks), 1)} }}"
+        fix = f"platform.opens = {{ {json.dumps(unplanned[0])} = {max(len(former.looks), 1)} }}"
         yield (
             f"{unplanned[0]!r} will be compared with every control, including those enrolled before it "
-            f"opened, and is simulated as open from the start. For concurrent controls only, set {mend}."
+            f"opened, and is simulated as open from the start. For concurrent controls only, set {fix}."
         )
     if former.looks or former.unscheduled:
         yield "The simulated error rates hold only if the amendment was not chosen in view of results by arm."

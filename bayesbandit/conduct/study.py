@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesbandit.checks import flag, real_number, whole_number
-from bayesbandit.conduct import accounts, committee, dates, flow, kits, loading, patients, stretches
+from bayesbandit.conduct import committee, dates, flow, kits, loading, patients, stretches, summaries
 from bayesbandit.conduct.amendments import Amendment
 from bayesbandit.conduct.audit import audited
 from bayesbandit.conduct.events import Enrolment, Event, Look, Mistake
@@ -561,7 +561,7 @@ class Study:
             The `state`, the counts of patients, the `looks` taken, and what comes `next`.
         """
         with self._log.reading() as progress:
-            return accounts.status(progress)
+            return summaries.status(progress)
 
     def accrual(self) -> pd.DataFrame:
         """Accrual against plan. Nothing in it is by arm.
@@ -588,7 +588,7 @@ class Study:
             looks, so that `analyze` gives what `analysis` does.
         """
         with self._log.reading() as progress:
-            return accounts.patients(progress)
+            return summaries.patients(progress)
 
     def log(self) -> pd.DataFrame:
         """The audit trail.
@@ -599,10 +599,10 @@ class Study:
             A row for each record after the first, which holds the seed.
         """
         with self._log.reading():
-            return accounts.log(self._store.records(1))
+            return summaries.log(self._store.records(1))
 
     def history(self) -> pd.DataFrame:
-        """The departures from the planned course.
+        """The departures from the plan.
 
         Returns
         -------
@@ -610,7 +610,7 @@ class Study:
             For each, the `change` and its `reason`, when it was `recorded`, and `by` whom.
         """
         with self._log.reading() as progress:
-            return accounts.history(progress)
+            return summaries.history(progress)
 
     def audit(self, earlier: Sequence[DesignOrPath] = ()) -> pd.DataFrame:
         """Work out every assignment, look and step again, under the rules then in force.
@@ -665,7 +665,7 @@ class Study:
         """
         replicates = None if replicates is None else whole_number("replicates", replicates, 0, _MOST_FUTURES)
         with self._log.reading() as progress, self._same_code():
-            return accounts.analysis(progress, self._store.path.name, self._began, replicates)
+            return summaries.analysis(progress, self._store.path.name, self._began, replicates)
 
 
 def _read_afresh(design: DesignOrPath, check: bool) -> Design:

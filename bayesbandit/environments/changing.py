@@ -43,14 +43,14 @@ class _Changing(Environment):
         return Bernoulli(means) if self.sd is None else Normal(means, self.sd)
 
     @abstractmethod
-    def course(self, arms: Arms, replicates: int, horizon: int, rng: Random) -> Means:
+    def trajectory(self, arms: Arms, replicates: int, horizon: int, rng: Random) -> Means:
         """The means at each step, which is asked for once and in order."""
 
     def start(self, arms: Arms, replicates: int, horizon: int, rng: Random) -> World | JudgedWorld:
         check_plain(type(self).__name__, arms)
-        course = self.course(arms, replicates, horizon, rng)
+        trajectory = self.trajectory(arms, replicates, horizon, rng)
         world = MeansWorld(
-            context_source(None, arms, replicates), lambda step, _: course(step, rng), self.noise(arms)
+            context_source(None, arms, replicates), lambda step, _: trajectory(step, rng), self.noise(arms)
         )
         return world if self.against == "dynamic" else InHindsight(world)
 
@@ -98,7 +98,7 @@ class Jumps(_Changing):
         self.means = None if means is None else self._steady(means).means
         self.at, self.rate = at, None if rate is None else real_number("rate", rate, 0, 1)
 
-    def course(self, arms: Arms, replicates: int, horizon: int, rng: Random) -> Means:
+    def trajectory(self, arms: Arms, replicates: int, horizon: int, rng: Random) -> Means:
         if (rate := self.rate) is None:
             return self._staged(arms, horizon)
         means = self._drawn(rng, (replicates, len(arms)))
@@ -149,7 +149,7 @@ class Drift(_Changing):
         usual = 0.01 if to is None else 0.0
         self.speed = usual if speed is None else real_number("speed", speed, 0, 1e50)
 
-    def course(self, arms: Arms, replicates: int, horizon: int, rng: Random) -> Means:
+    def trajectory(self, arms: Arms, replicates: int, horizon: int, rng: Random) -> Means:
         shape = replicates, len(arms)
         first = self._drawn(rng, shape) if self.means is None else _row("means", self.means, arms)
         slope = 0.0 if self.to is None else (_row("to", self.to, arms) - first) / max(horizon - 1, 1)
@@ -180,7 +180,7 @@ class RewardTable(_Changing):
         numbers_of("rewards", rewards)
         self.rewards = rewards
 
-    def course(self, arms: Arms, replicates: int, horizon: int, rng: Random) -> Means:
+    def trajectory(self, arms: Arms, replicates: int, horizon: int, rng: Random) -> Means:
         table = by_arm("rewards", self.rewards, arms)
         if table.ndim != 2 or len(table) < horizon:
             raise ValueError(

@@ -2,7 +2,7 @@
 
 numba's own cache misses an edit to a kernel in another file, refuses to start where it can write nowhere,
 and numbers its files through an index, on which processes that compile at the same time can disagree. It has
-no public way to mend those, so this module uses private ones, and pyproject.toml bounds numba's version.
+no public way to fix those, so this module uses private ones, and pyproject.toml bounds numba's version.
 """
 
 import hashlib

@@ -60,7 +60,7 @@ class LiveBandit(Updating):
         given = Arguments(arms, policy, seed, better, horizon, costs, budget, floor, guardrails, directions)
         if store is not None:
             self._journal = stored = opened(store, given, replay)
-            settings = stored.roster.settings
+            settings = stored.arm_models.settings
         elif replay is not None:
             self._journal, settings = replayed(replay, given)
         else:

@@ -167,8 +167,8 @@ def _cells(table: pd.DataFrame, name: Any, labels: list[Any]) -> list[Any]:
     """A column's values or, for a list of columns, each row's: by name if they are the `labels`."""
     for own in name if isinstance(name, list) else [name]:
         if (count := list(table).count(own)) != 1:
-            mend = "Rename one." if count else f"{suggestion(own, table)} columns= gives other names."
-            raise ValueError(f"The table has {'more than one' if count else 'no'} column {own!r}. {mend}")
+            fix = "Rename one." if count else f"{suggestion(own, table)} columns= gives other names."
+            raise ValueError(f"The table has {'more than one' if count else 'no'} column {own!r}. {fix}")
     if not isinstance(name, list):
         return list(table[name])
     by_name = set(name) == set(labels)

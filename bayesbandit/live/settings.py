@@ -113,7 +113,7 @@ class Settings:
         } | {name: value for name, value in optional.items() if value}
 
 
-class Roster:
+class ArmModels:
     """Finds, for each arm that a store names, its model among those that the user passed.
 
     Every setting that was not passed is the store's. Unless `strict`, as in a replay on purpose, the models

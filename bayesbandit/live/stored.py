@@ -13,7 +13,7 @@ import numpy as np
 from bayesbandit.live.events import KINDS, Added, Chose, Corrected, Event, Named, Reported
 from bayesbandit.live.journal import Journal
 from bayesbandit.live.records import READERS, body_of
-from bayesbandit.live.settings import Arguments, Roster, Settings
+from bayesbandit.live.settings import Arguments, ArmModels, Settings
 from bayesbandit.live.snapshot import Snapshots, Unsupported
 from bayesbandit.live.transitions import State, note_probabilities, random_text
 from bayesbandit.policies import Lottery
@@ -35,9 +35,12 @@ class StoredJournal(StoredLog[State], Journal):
 
     def __init__(self, store: Store, given: Arguments, strict: bool = True) -> None:
         super().__init__(store)
-        self.roster = roster = Roster(store, given, strict)
-        self.readers = READERS | {"add_arm": lambda **body: Added(roster.added(**body))}
-        self.fresh_agent, self._snapshots = roster.settings.fresh_agent, Snapshots(roster.settings.policy)
+        self.arm_models = arm_models = ArmModels(store, given, strict)
+        self.readers = READERS | {"add_arm": lambda **body: Added(arm_models.added(**body))}
+        self.fresh_agent, self._snapshots = (
+            arm_models.settings.fresh_agent,
+            Snapshots(arm_models.settings.policy),
+        )
         self._unsaved, self._saving = 0.0, 0.0  # Seconds of work that a replay would repeat, and of a save.
 
     @contextmanager
@@ -70,7 +73,7 @@ class StoredJournal(StoredLog[State], Journal):
         count, saved = self.store.checkpoint(self._snapshots.stamp) or (0, b"")
         if not saved or any(self.events(count, None, Corrected)):
             return None
-        arms = self.roster.settings.arms
+        arms = self.arm_models.settings.arms
         for _, event in self.events(1, count, Added, Named):
             if isinstance(event, Added):
                 arms = arms.plus(event.arms)
@@ -112,7 +115,7 @@ class StoredJournal(StoredLog[State], Journal):
 
     def _body(self, event: Event) -> dict[str, Any]:
         if isinstance(event, Added):
-            self.roster.offer(event.arms)
+            self.arm_models.offer(event.arms)
         return _body(event)
 
     def _append_decisions(self, state: State, event: Chose, lottery: Lottery) -> None:
@@ -144,7 +147,7 @@ def replayed(path: str | os.PathLike[str], given: Arguments) -> tuple[Journal, S
         journal.state  # noqa: B018
     except ValueError as error:
         raise ValueError(f"The log of {path} cannot be replayed with these settings. {error}") from None
-    return journal, old.roster.settings
+    return journal, old.arm_models.settings
 
 
 def opened(path: str | os.PathLike[str], given: Arguments, replay: Any = None) -> StoredJournal:

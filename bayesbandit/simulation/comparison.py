@@ -17,7 +17,7 @@ from bayesbandit.policies import Agent, Policy
 from bayesbandit.policies.guardrails import checked_better, checked_guardrails
 from bayesbandit.policies.protocols import Stopping, floats_of
 from bayesbandit.results.files import provenance
-from bayesbandit.simulation import loop, referees
+from bayesbandit.simulation import loop, recorders
 from bayesbandit.simulation.availability import Availability
 from bayesbandit.simulation.bounds import lai_robbins, least_stopping_time
 from bayesbandit.simulation.delays import Delay
@@ -92,7 +92,7 @@ def simulate(
     Returns
     -------
     DataTree
-        `runs` holds each replicate's final `regret`, `reward` and `pulls`, and `curves` their course by step.
+        `runs` holds each replicate's final `regret`, `reward` and `pulls`, and `curves` their means by step.
         The attribute `regret_against` names the benchmark.
     """
     models, policies = read_models(arms), named_policies(policies)
@@ -114,18 +114,18 @@ def simulate(
     seed, waits = blocks.resolved_seed(seed, checkpoint), Delay(delay, batch, horizon, arms.outcomes)
     better, guardrails = checked_better(better, arms)[0] or "higher", checked_guardrails(guardrails, arms)
     offers = None if available is None else Availability(available, arms, horizon)
-    race = loop.Race(
+    experiment = loop.Experiment(
         arms, list(named.values()), environment, horizon, direction(better), waits, offers, floor, guardrails
     )
     trial_block = blocks.split(2, 2, seed)[0]
     _check_world(environment, arms, horizon, delay)
     # A policy that cannot run is refused before any other has.
-    agents = [_started(race, entrant, trial_block) for entrant in race.entrants]
-    race.recommends = any(agent.ask(Stopping.verdict, None) is not None for agent in agents)
+    agents = [_started(experiment, entrant, trial_block) for entrant in experiment.entrants]
+    experiment.recommends = any(agent.ask(Stopping.verdict, None) is not None for agent in agents)
 
-    parts = blocks.split(replicates, _block_size(race, replicates), seed)
+    parts = blocks.split(replicates, _block_size(experiment, replicates), seed)
     scores = blocks.run_blocks(
-        race, parts, "Simulating", workers, executor, progress, checkpoint, referees.Scores
+        experiment, parts, "Simulating", workers, executor, progress, checkpoint, recorders.Scores
     )
     specification = {
         "arms": arms.describe(),
@@ -146,16 +146,18 @@ def simulate(
     specification |= {name: value for name, value in limits.items() if value}
     labels: dict[str, Any] = {"policy": list(named), "arm": arms.coordinate()}
     if "" not in models:
-        labels["model"] = ("policy", [entrant.model for entrant in race.entrants])
+        labels["model"] = ("policy", [entrant.model for entrant in experiment.entrants])
         specification["models"] = {name: own.describe() for name, own in models.items()}
         if type(environment) is Prior:
             specification["truth_from"] = widest(models)
     (runs, curves), steps = _gathered(scores, labels), np.arange(1, horizon + 1)
     plain = not (arms.outcomes or offers)
-    if plain and (constant := lai_robbins(environment, arms, race.sign)) is not None:
+    if plain and (constant := lai_robbins(environment, arms, experiment.sign)) is not None:
         curves["lai_robbins"] = "step", constant * np.log(steps)
-    if race.recommends and plain:
-        bounds = [least_stopping_time(environment, x.arms, x.policy, race.sign) for x in race.entrants]
+    if experiment.recommends and plain:
+        bounds = [
+            least_stopping_time(environment, x.arms, x.policy, experiment.sign) for x in experiment.entrants
+        ]
         if any(bound is not None for bound in bounds):
             runs["least_stopping_time"] = "policy", np.array(bounds, dtype=float)
     among = " that is available" * bool(offers) + (" and" if offers else " that") * bool(guardrails)
@@ -172,26 +174,28 @@ def simulate(
     return result
 
 
-def _started(race: loop.Race, entrant: Entrant, block: blocks.Block) -> Agent:
+def _started(experiment: loop.Experiment, entrant: Entrant, block: blocks.Block) -> Agent:
     try:
-        return race.agent(entrant, block)
+        return experiment.agent(entrant, block)
     except ValueError as error:
         if not entrant.model:
             raise
         raise ValueError(f"Model {entrant.model!r}: {error}") from None
 
 
-def _block_size(race: loop.Race, replicates: int) -> int:
+def _block_size(experiment: loop.Experiment, replicates: int) -> int:
     """Large enough to spread the cost of each step's calls, and small enough for memory and for sharing."""
-    arms, horizon = race.arms, race.horizon
+    arms, horizon = experiment.arms, experiment.horizon
     width = 2 + arms.width + max(arms.outcome_width, len(arms.outcomes))
     width += arms.features.size if arms.features else 0
-    waiting = width * (horizon if any(x.arms.delayed for x in race.entrants) else race.delay.typical_wait())
-    held = max(floats_of(x.policy, x.arms, horizon) for x in race.entrants)
+    waiting = width * (
+        horizon if any(x.arms.delayed for x in experiment.entrants) else experiment.delay.typical_wait()
+    )
+    held = max(floats_of(x.policy, x.arms, horizon) for x in experiment.entrants)
     plain = not (arms.structured or arms.features)
     size = min(
         int(np.clip(replicates // 4, 2000 if plain else 1000, 4000)),
-        *(block_limit(own, horizon) for own in {id(x.arms): x.arms for x in race.entrants}.values()),
+        *(block_limit(own, horizon) for own in {id(x.arms): x.arms for x in experiment.entrants}.values()),
         max(int(min(_MOST_WAITING / waiting, _MOST_HELD / max(held, 1))), 1),
     )
     long = replicates >= 100 and replicates * horizon * (1 if plain else 20) >= _WORTH_SHARING
@@ -215,7 +219,7 @@ def _check_world(environment: Environment, arms: Arms, horizon: int, delay: Any)
         raise ValueError(f"An outcome of {type(arms).__name__} is several numbers, so delay cannot map it.")
 
 
-def _gathered(scores: Iterable[referees.Scores], labels: dict[str, Any]) -> tuple[_Variables, _Variables]:
+def _gathered(scores: Iterable[recorders.Scores], labels: dict[str, Any]) -> tuple[_Variables, _Variables]:
     runs, sums, count = [], np.zeros(()), 0
     traces: dict[str, Any] = {}
     extras: dict[str, list[Floats]] = {}

@@ -1,4 +1,4 @@
-"""Who runs in a race: each policy under each model of the same arms."""
+"""Who runs in an experiment: each policy under each model of the same arms."""
 
 from collections import Counter
 from collections.abc import Mapping

@@ -19,13 +19,13 @@ from bayesbandit.simulation.availability import Availability
 from bayesbandit.simulation.delays import Delay, TimedQueue
 from bayesbandit.simulation.entrants import Entrant
 from bayesbandit.simulation.kernels import ALLOCATION
-from bayesbandit.simulation.referees import Scores, referee_of
+from bayesbandit.simulation.recorders import Scores, recorder_of
 
 _STEPS_BETWEEN_REPORTS = 32
 
 
 @dataclass
-class Race:
+class Experiment:
     """`arms` pose the environment, and each of `entrants` believes in its own.
 
     If `recommends`, some policy searches for the best arm, and so every policy names one at the end.
@@ -71,19 +71,19 @@ class Race:
         world = self.environment.start(self.arms, block.size, self.horizon, truth_rng)
         agent = self.agent(entrant := self.entrants[number], block)
         queue = self.delay.queue(delay_rng, agent.arms.delayed)
-        referee = referee_of(world, agent, scores, number, truth_rng, noise_rng, entrant.view)
+        recorder = recorder_of(world, agent, scores, number, truth_rng, noise_rng, entrant.view)
         tracing, timed = True, queue if isinstance(queue, TimedQueue) and agent.policy.uses_belief else None
         for step in range(self.horizon):
-            context = referee.show(step)
+            context = recorder.show(step)
             offer = None if self.available is None else self.available.at(step, block.size, offer_rng)
             if offer is not None or self.guardrails:
-                offer = referee.confine(offer)
+                offer = recorder.confine(offer)
             chosen = agent.draw(agent.propose(context, offer))
             if tracing and (tracing := (traced := agent.ask(Recording.trace, None)) is not None):
                 scores.trace(number, step, traced or {})
-            agent.commit(referee.rows, chosen)
-            if (arrived := queue.passed(step, referee.play(step, chosen))) is not None:
-                referee.teach(arrived)
+            agent.commit(recorder.rows, chosen)
+            if (arrived := queue.passed(step, recorder.play(step, chosen))) is not None:
+                recorder.teach(arrived)
             if timed is not None:
                 agent.wait(timed.unreported(step + 1))
             if (self.horizon - 1 - step) % _STEPS_BETWEEN_REPORTS == 0:
@@ -94,7 +94,7 @@ class Race:
             verdict = view.ask(Stopping.verdict, None)
             time, recommended = verdict or (never, _leading_arms(view, agent.policy.uses_belief))
             finals |= {"stopping_time": time, "recommended": recommended.astype(float)}
-        for name, values in (finals | referee.finals(recommended)).items():
+        for name, values in (finals | recorder.finals(recommended)).items():
             scores.finals.setdefault(name, np.full(scores.regret.shape, np.nan))[number] = values
 
 

@@ -181,7 +181,7 @@ class Column:
         numbers = np.array([places[bare(spelling)] for spelling in spellings], dtype=np.int64)
         return [names[key] for key in keys], numbers[codes]
 
-    def ids(self, mend: str = "") -> pd.Index:
+    def ids(self, fix: str = "") -> pd.Index:
         """Text that names each row once. Leading zeros count, and letter case does not."""
         self._refuse_blanks(self.blank)
         if is_one_word(self.text):
@@ -190,7 +190,7 @@ class Column:
             keys = pa.array(map(folded, self.text.to_pylist()), pa.large_string())
         if _may_repeat(keys) and (repeated := keys.to_pandas().duplicated().to_numpy()).any():
             earlier = self.table.rows[pc.index(keys, keys[int(repeated.argmax())]).as_py()]
-            self.refuse(repeated, f"is also in row {earlier}. Keep one row for each{mend}")
+            self.refuse(repeated, f"is also in row {earlier}. Keep one row for each{fix}")
         return pd.Index(self.text.to_pandas())
 
     def numbers(self, blank: bool = False, binary: bool | Bools | None = None) -> Floats:

@@ -107,7 +107,7 @@ def refuse_counts(
     trials: Floats | None = None,
     people: bool = False,
     rates: bool = True,
-    mend: str = "",
+    fix: str = "",
 ) -> None:
     """Each of the `known` rows is one outcome, of so many `trials` where the model is binomial.
 
@@ -128,7 +128,7 @@ def refuse_counts(
         column.refuse(
             known & ~np.isnan(counts) & ~ordinary,
             "may count or weigh its row, but every row is read as one outcome. "
-            f"{mend or 'Give a row for each outcome.'} If the column means something else, "
+            f"{fix or 'Give a row for each outcome.'} If the column means something else, "
             f"{_ignoring(column)}",
         )
 

@@ -143,11 +143,11 @@ def _cells(path: Path, body: bytes, separator: str, width: int, first_row: int) 
                     f"{path.name}, row {first_row + place} has more cells than the header has names. Put "
                     f"quotes around any value with {separator!r} in it."
                 )
-        mended = pa.table(
+        repaired = pa.table(
             list(zip(*((row + [""] * width)[:width] for row in rows), strict=True)), schema=cells.schema
         )
         order = np.argsort(np.append(np.delete(np.arange(count), list(uneven)), list(uneven)))
-        cells = pa.concat_tables([cells, mended]).take(order)
+        cells = pa.concat_tables([cells, repaired]).take(order)
     # The break before the closing row leaves an empty one, unless the file's own last line had none.
     last = count - 1 - (count > 1 and not any(column[-2].as_py() for column in cells.columns))
     return cells[:last].to_pandas(types_mapper=pd.ArrowDtype)

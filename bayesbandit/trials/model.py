@@ -236,8 +236,8 @@ class TrialModel:
             numeric = name in feature_names(arms) or name in (self.design.allocation.cuts or ())
             return np.array(texts, float) if texts and numeric else np.asarray(levels(given))
         except ValueError:
-            mend = how_to_declare(name, texts or ()) * (name in feature_names(arms))
-            raise ValueError(f"covariates.{name} is text, but is read as a number. {mend}".strip()) from None
+            fix = how_to_declare(name, texts or ()) * (name in feature_names(arms))
+            raise ValueError(f"covariates.{name} is text, but is read as a number. {fix}".strip()) from None
 
     def drawn_covariates(self, scenario: Scenario, rng: Random, shape: Any) -> dict[str, Floats]:
         found = {name: drawn(given, rng, shape) for name, given in scenario.covariates.items()}

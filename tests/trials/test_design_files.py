@@ -6,7 +6,7 @@ import pymc as pm
 import pytest
 
 import bayesbandit as bb
-from bayesbandit.trials.reviewing.companions import with_equal_allocation, with_nulls
+from bayesbandit.trials.reviewing.comparators import with_equal_allocation, with_nulls
 
 THREE = {"arms": ["C", "A", "B"]}
 PREDICTS = {

@@ -156,8 +156,8 @@ class Sets(Actions):
         rewards = np.atleast_1d(finite_array("reward", reward))
         if rewards.shape != (len(names) if each else 1,):
             wanted = f"a reward for each of {brief(names)}" if each else "one total reward"
-            mend = ' If only totals are seen, use feedback="total".' if each and rewards.size == 1 else ""
-            raise ValueError(f"Give {wanted}, not {brief(reward)}.{mend}")
+            fix = ' If only totals are seen, use feedback="total".' if each and rewards.size == 1 else ""
+            raise ValueError(f"Give {wanted}, not {brief(reward)}.{fix}")
         refuse_where(abs(rewards) > LARGEST_REWARD, "reward", rewards, f"be within {LARGEST_REWARD:g} of 0")
         return np.concatenate([rewards, np.zeros(self.outcome_width - len(rewards))])
 

@@ -70,8 +70,8 @@ class Paths(Sets):
         kept &= self._reached(tails[kept], heads[kept], self._source)[tails]
         kept &= self._reached(heads[kept], tails[kept], self._target)[heads]
         if not kept.any():
-            mend = "Add an edge, or use directed=False." if self.directed else "Add an edge."
-            raise ValueError(f"No route leads from {self.source!r} to {self.target!r}. {mend}")
+            fix = "Add an edge, or use directed=False." if self.directed else "Add an edge."
+            raise ValueError(f"No route leads from {self.source!r} to {self.target!r}. {fix}")
         order = np.flatnonzero(kept)[np.lexsort((heads[kept], tails[kept]))]
         self._tails, self._heads, self._arms = tails[order], heads[order], arms[order]
         self._keys = self._tails * self._size + self._heads

@@ -36,7 +36,7 @@ class HOO(CellPolicy):
     mean that is known to have one peak, `floor=0` costs less.
 
     That takes time in proportion to n at each decision. With a horizon, unless `truncated=False`, n is the
-    horizon and the tree stops at depth ceil((log(n) / 2 + log nu) / log(1 / rho)), so a decision mends one
+    horizon and the tree stops at depth ceil((log(n) / 2 + log nu) / log(1 / rho)), so a decision updates one
     path only. An estimated scale is then renewed when it has moved by 10%. Past the horizon, n doubles.
 
     Pending pulls count towards T, and a cell that has only those takes the overall mean. Data from elsewhere

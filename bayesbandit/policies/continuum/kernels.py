@@ -51,7 +51,7 @@ def credit(
     steps: Ints,
     grow: bool,
 ) -> None:
-    """Add `amounts` (seen, total, pending) to the cells that held each point at its step, and mend their B.
+    """Add `amounts` (seen, total, pending) to the cells that held each point at its step, and update their B.
 
     With `grow`, the first missing cell on the way joins the tree.
     """

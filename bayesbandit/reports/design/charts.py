@@ -13,7 +13,7 @@ from bayesbandit.reports.design.wording import capitalised
 from bayesbandit.reports.toolkit import figures
 from bayesbandit.trials.estimands import Estimand
 from bayesbandit.trials.interface import Design
-from bayesbandit.trials.reviewing.companions import EQUAL
+from bayesbandit.trials.reviewing.comparators import EQUAL
 from bayesbandit.trials.state import REASONS
 
 MOST_PANELS = 9

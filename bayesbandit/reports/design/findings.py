@@ -15,7 +15,7 @@ from bayesbandit.reports.toolkit.formatting import MISSING, counted, listing, to
 from bayesbandit.reports.toolkit.intervals import wilson_interval
 from bayesbandit.trials.interface import Design, designs_of
 from bayesbandit.trials.master.unborrowed import NO_BORROWING
-from bayesbandit.trials.reviewing.companions import EQUAL
+from bayesbandit.trials.reviewing.comparators import EQUAL
 from bayesbandit.trials.reviewing.conflict import AS_DESIGNED
 from bayesbandit.trials.reviewing.review import exposed_to_drift
 from bayesbandit.trials.simulation.metrics import COLUMNS, TAGS

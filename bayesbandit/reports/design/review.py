@@ -9,7 +9,7 @@ from bayesbandit.reports.design import charts, wording
 from bayesbandit.reports.design.findings import ERROR, Figures, Findings, drift_sentence, estimate, headlines
 from bayesbandit.reports.toolkit.formatting import MISSING, counted, listing, number
 from bayesbandit.reports.toolkit.page import Section
-from bayesbandit.trials.reviewing.companions import EQUAL
+from bayesbandit.trials.reviewing.comparators import EQUAL
 from bayesbandit.trials.reviewing.sensitivity import ACCRUAL, BACKGROUND, PRIOR
 from bayesbandit.trials.simulation.metrics import mean_and_error
 

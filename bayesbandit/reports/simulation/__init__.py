@@ -1,1 +1,1 @@
-"""The report on a race between policies, and its plots."""
+"""The report on a comparison of policies, and its plots."""

@@ -1,4 +1,4 @@
-"""The table and the report of a race between policies."""
+"""The table and the report of a comparison of policies."""
 
 import json
 

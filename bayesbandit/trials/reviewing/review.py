@@ -13,7 +13,7 @@ from bayesbandit.trials.calibration.search import calibrate, scaled
 from bayesbandit.trials.interface import Design
 from bayesbandit.trials.master.rules import rules_for
 from bayesbandit.trials.master.unborrowed import NO_BORROWING, without_borrowing
-from bayesbandit.trials.reviewing.companions import (
+from bayesbandit.trials.reviewing.comparators import (
     EQUAL,
     NO_VISITS,
     with_equal_allocation,

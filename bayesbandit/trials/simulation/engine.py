@@ -76,9 +76,9 @@ class Trial:
                 shape = f"values = {own.levels}" if own else "normal = [0, 1]"
                 hint = f"{name} = {{ {shape} }}"
                 close = f" {suggestion(name, scenario.covariates)}" * (len(scenario.covariates) > 0)
-                mend = close if "Did you" in close else f" Add it, as in covariates = {{ {hint} }}."
+                fix = close if "Did you" in close else f" Add it, as in covariates = {{ {hint} }}."
                 kind = ValueError if scenario.covariates else AnalysisOnlyError
-                raise kind(f"covariates lacks {name!r}, which the model reads.{mend}")
+                raise kind(f"covariates lacks {name!r}, which the model reads.{fix}")
         truth, rows = self.truth.start(_PROBES**2 if scenario.means else _PROBES, rng), np.arange(_PROBES)
         arms = np.tile(np.arange(len(rules.arms)), (_PROBES, 2))
         progress, weights = np.linspace(0, 1, arms.shape[1]), np.full((1, arms.shape[1]), 1 / arms.shape[1])

@@ -38,7 +38,7 @@ class Scores:
             self.traces[name][policy, step] = np.mean(values) * self.regret.shape[1]
 
 
-class _Referee:
+class _Recorder:
     def __init__(
         self,
         agent: Agent,
@@ -74,7 +74,7 @@ class _Referee:
             raise ValueError(f"The environment gives rewards that the arms' model cannot. {error}") from None
 
 
-class MeansReferee(_Referee):
+class MeansRecorder(_Recorder):
     """For a world that reveals every arm's mean: regret is against the best of them at each step."""
 
     def __init__(self, world: World, *shared: Any) -> None:
@@ -121,7 +121,7 @@ class MeansReferee(_Referee):
         return {"error": (shortfall > 0).astype(float), "simple_regret": shortfall}
 
 
-class OutcomesReferee(MeansReferee):
+class OutcomesRecorder(MeansRecorder):
     """For several outcomes. Under guardrails, regret is against the best arm that truly keeps them.
 
     A pull of a better arm that breaks one has no regret, and is counted apart.
@@ -192,7 +192,7 @@ class OutcomesReferee(MeansReferee):
         return super().finals(recommended) | found | (guarded if self.outcomes.guardrails else {})
 
 
-class JudgedReferee(_Referee):
+class JudgedRecorder(_Recorder):
     """For a world that works out its own regret."""
 
     def __init__(self, world: JudgedWorld, *shared: Any) -> None:
@@ -221,7 +221,7 @@ class JudgedReferee(_Referee):
         return self.world.finals()
 
 
-def referee_of(world: World | JudgedWorld, *shared: Any) -> MeansReferee | JudgedReferee:
+def recorder_of(world: World | JudgedWorld, *shared: Any) -> MeansRecorder | JudgedRecorder:
     if isinstance(world, OutcomesWorld):
-        return OutcomesReferee(world, *shared)
-    return MeansReferee(world, *shared) if isinstance(world, World) else JudgedReferee(world, *shared)
+        return OutcomesRecorder(world, *shared)
+    return MeansRecorder(world, *shared) if isinstance(world, World) else JudgedRecorder(world, *shared)
