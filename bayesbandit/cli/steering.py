@@ -88,12 +88,13 @@ def amend(
 
 def _figures(result: "xr.DataTree", metrics: dict[str, str]) -> "pd.DataFrame":
     from bayesbandit import trials
+    from bayesbandit.reports.toolkit.formatting import with_error
 
     rows = trials.summary(result).fillna("")
     whole = (rows.reindex(columns=["arm", "subgroup", "domain", "endpoint"], fill_value="") == "").all(axis=1)
     rows = rows[whole & rows["metric"].isin(list(metrics))]
     texts = [
-        f"{x.value:,.1f}" if x.metric == "size" else f"{x.value:.2%} ± {x.mcse or 0:.2%}"
+        f"{x.value:,.1f}" if x.metric == "size" else with_error(x.value, x.mcse or 0, percent=True)
         for x in rows.itertuples()
     ]
     table = rows.assign(text=texts).pivot_table("text", ["design", "scenario"], "metric", "first", sort=False)
