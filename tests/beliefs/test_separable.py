@@ -92,3 +92,17 @@ def test_arms_that_hang_together_are_not_taken_apart(served, tie):
     rewards = np.random.default_rng(4).normal(size=(TRIALS, 4, EACH))
     assert np.isfinite(learned(model, ASSIGNED, rewards).marginals().mean()).all()
     assert not served
+
+
+def test_an_arm_of_one_patient_keeps_its_funnel_among_trials_with_many(served):
+    with pm.Model(coords={"arm": ARMS[:5]}) as model:
+        pm.Normal("reward", pm.Normal("mean", dims="arm"), pm.HalfNormal("scale", 2, dims="arm"), dims="arm")
+    rng, lone = np.random.default_rng(5), np.array([0.6, 0.45, 0.0, -0.1])
+    arms, rewards = np.tile(np.arange(200) % 5, (200, 1)), rng.normal(size=(200, 200))
+    arms[: len(lone), 1:], rewards[: len(lone), 0] = 1 + np.arange(199) % 4, lone
+    ours = learned(model, arms, rewards).marginals().prob_beyond(0.3)[: len(lone), 0]
+    scales = np.linspace(0.001, 10, 5000)[:, None]
+    weights = stats.norm.pdf(scales, 0, 2) * stats.norm.pdf(lone, 0, np.hypot(scales, 1))
+    exact = stats.norm.sf(0.3, lone / (1 + scales**2), scales / np.hypot(scales, 1))
+    assert len(served) > 180
+    assert np.abs(ours - np.average(exact, 0, weights)).max() < 2 * np.sqrt(0.25 / 500)

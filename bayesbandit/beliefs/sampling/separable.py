@@ -23,6 +23,7 @@ from bayesbandit.marginals.sampled import sobol_orders
 
 _LARGEST_BLOCK, _PROBES, _PILOTS, _CELLS = 4, 48, 48, 16
 _NODES, _MOST_EXPLAINED = 12, 0.5  # Steps so coarse would show in a comparison that the grid decides.
+_ONE_WIDE_IN, _WIDER = 8, 4.0  # An arm with next to no data has mass far from where the other cells do.
 _SIZES = {1: (2048, 6144, 20480, 65536), _NODES: (768, 2560, 8192)}  # Points at each node, round by round.
 
 
@@ -111,13 +112,13 @@ class Separable:
             return points
 
         noise = student_points(len(block.coordinates), size, DOF, self.adapter.rng)
+        noise[: size // _ONE_WIDE_IN] *= _WIDER
         if len(block.outputs):
             (middle,) = placed(noise, slice(len(self.anchors) // 2, len(self.anchors) // 2 + 1))
             noise = noise[np.argsort(self.means(middle)[:, block.outputs[0]])]
         points, own = placed(noise, slice(None)), self.summary.at(block.rows)
         terms, usable = self.adapter.log_terms(own, points.reshape(-1, points.shape[2]))
-        proposed = -(DOF + noise.shape[1]) / 2 * np.log1p((noise**2).sum(axis=1) / DOF)
-        terms[-1] -= (self.log_priors[:, None] + proposed).ravel()
+        terms[-1] -= (self.log_priors[:, None] + _log_proposal(noise)).ravel()
         own.guard(terms, floored=True)
         means = self.means(usable).T[block.outputs].reshape(-1, *points.shape[:2])
         return Table(points, np.ascontiguousarray(means), (terms - levels_of(terms)).astype(np.float32))
@@ -184,6 +185,12 @@ class Separable:
         return Sample(
             cells[good], means.transpose(1, 2, 0), picks, reached[:, good].min(axis=0), of_means=True
         )
+
+
+def _log_proposal(noise: Floats) -> Floats:
+    squares, size = (noise**2).sum(axis=1) / DOF, noise.shape[1]
+    narrow, wide = (-(DOF + size) / 2 * np.log1p(squares / x**2) - size * np.log(x) for x in (1.0, _WIDER))
+    return np.logaddexp(narrow + np.log(_ONE_WIDE_IN - 1), wide)
 
 
 def _separated(
