@@ -97,12 +97,14 @@ def test_arms_that_hang_together_are_not_taken_apart(served, tie):
 def test_an_arm_of_one_patient_keeps_its_funnel_among_trials_with_many(served):
     with pm.Model(coords={"arm": ARMS[:5]}) as model:
         pm.Normal("reward", pm.Normal("mean", dims="arm"), pm.HalfNormal("scale", 2, dims="arm"), dims="arm")
-    rng, lone = np.random.default_rng(5), np.array([0.6, 0.45, 0.0, -0.1])
-    arms, rewards = np.tile(np.arange(200) % 5, (200, 1)), rng.normal(size=(200, 200))
-    arms[: len(lone), 1:], rewards[: len(lone), 0] = 1 + np.arange(199) % 4, lone
-    ours = learned(model, arms, rewards).marginals().prob_beyond(0.3)[: len(lone), 0]
-    scales = np.linspace(0.001, 10, 5000)[:, None]
+    rng = np.random.default_rng(5)
+    arms = np.array([rng.choice(5, 200, p=shares) for shares in rng.dirichlet(np.full(5, 0.5), 200)])
+    rewards, given = rng.normal(0.3, 1, arms.shape), arms[..., None] == np.arange(5)
+    alone = given.sum(axis=1) == 1
+    lone, scales = np.vecmat(rewards, given)[alone], np.linspace(0.001, 10, 5000)[:, None]
     weights = stats.norm.pdf(scales, 0, 2) * stats.norm.pdf(lone, 0, np.hypot(scales, 1))
-    exact = stats.norm.sf(0.3, lone / (1 + scales**2), scales / np.hypot(scales, 1))
-    assert len(served) > 180
-    assert np.abs(ours - np.average(exact, 0, weights)).max() < 2 * np.sqrt(0.25 / 500)
+    above = stats.norm.sf(0.3, lone / (1 + scales**2), scales / np.hypot(scales, 1))
+    ours = learned(model, arms, rewards).marginals().prob_beyond(0.3)[alone]
+    errors = ours - np.average(above, 0, weights)
+    assert len(errors) > 20
+    assert np.sqrt(np.mean(errors**2)) < np.sqrt(0.25 / 500) and len(served) > 180
