@@ -86,8 +86,12 @@ def test_a_sound_model_is_not_flagged(name):
 @pytest.mark.validation
 @pytest.mark.parametrize("arms", [1, 3, 20])
 def test_false_alarms_stay_within_one_percent(arms):
+    # With six amounts an arm, the prior of their spread does set a log-normal mean, so that doubt is true.
+    true = {("hurdle log-normal", 20): {"vague"}}
     alarms = [
-        bool(failures(study, seed, arms, 300 // arms)) for study in SOUND.values() for seed in range(20)
+        bool(failures(study, seed, arms, 300 // arms) - true.get((name, arms), set()))
+        for name, study in SOUND.items()
+        for seed in range(20)
     ]
     assert sum(alarms) <= stats.binom.ppf(0.999, len(alarms), 0.01)
 

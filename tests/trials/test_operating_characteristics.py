@@ -12,6 +12,7 @@ import bayesbandit as bb
 
 GALLERY = sorted((Path(__file__).parents[2] / "models").glob("*.py"))
 GALLERY = [path for path in GALLERY if "[endpoints" not in path.with_suffix(".toml").read_text()]
+CLAIMING = [path for path in GALLERY if path.stem != "overdose_control"]  # An escalation only selects a dose.
 REASONS = [
     "stopped_superiority",
     "stopped_inferiority",
@@ -164,7 +165,7 @@ def test_a_result_depends_only_on_its_seed(design, tmp_path):
 @pytest.mark.parametrize("model", GALLERY, ids=lambda path: path.stem)
 def test_every_design_of_the_gallery_runs(model):
     runs = bb.trials.load(model.with_suffix(".toml")).simulate(4, seed=1, workers=1)["runs"]
-    if model.stem == "overdose_control":  # An escalation selects a dose, and claims nothing.
+    if model not in CLAIMING:
         assert "true_claim" not in runs
     else:
         assert not runs["true_claim"].sel(scenario="no_effect").any() and runs["true_claim"].any()
@@ -172,7 +173,7 @@ def test_every_design_of_the_gallery_runs(model):
 
 
 @pytest.mark.validation
-@pytest.mark.parametrize("model", GALLERY, ids=lambda path: path.stem)
+@pytest.mark.parametrize("model", CLAIMING, ids=lambda path: path.stem)
 def test_the_gallerys_intervals_cover_and_its_errors_are_small(model):
     figures = bb.trials.summary(
         bb.trials.load(model.with_suffix(".toml")).simulate(150, seed=2, scenarios=["no_effect"])
