@@ -109,7 +109,8 @@ def race(title, players, problem, seeds, timed_only=()):
             chosen = [step(*pair) for pair in zip(contexts, rewards.tolist(), strict=True)]
             seconds[name].append((time.process_time() - start) / len(chosen))
             regrets[name].append((means.max(axis=1) - means[np.arange(len(means)), chosen]).sum())
-    times = {name: np.mean(own[1:]) for name, own in seconds.items()}
+    # The least, since one collection of all the libraries' garbage outlasts a whole round of ours.
+    times = {name: min(own[1:]) for name, own in seconds.items()}
     print(title)
     for name, own in regrets.items():
         regret = "" if name in timed_only else f"  regret {mean_and_error(own[1:], '.1f', '.1f')}"
