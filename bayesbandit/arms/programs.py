@@ -7,7 +7,7 @@ import copy
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ from bayesbandit.arms.probits import probit_chances, probit_gaps
 from bayesbandit.arms.steps import Step, numpy_step
 
 _LEAST_FUSED, _LONG_ENOUGH = 128, 256
+_broadcast = lru_cache(256)(np.broadcast_shapes)
 
 
 class Program:
@@ -71,7 +72,7 @@ class Program:
 
     def _run_fused(self, arrays: list[Any], pattern: tuple[bool, ...]) -> list[Any] | None:
         batch, shapes = self._batch, [array.shape for array in arrays]
-        lengths = np.broadcast_shapes(*(shape[:batch] for shape in shapes))
+        lengths = _broadcast(*[shape[:batch] for shape in shapes])
         if math.prod(lengths) < _LEAST_FUSED:
             return None
         inner = max(range(batch), key=lambda axis: (min(lengths[axis], _LONG_ENOUGH), axis))

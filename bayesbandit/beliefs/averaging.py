@@ -1,7 +1,7 @@
 """Mean rewards averaged over contexts. Where those are many, weights on a few of them do as well."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -11,14 +11,17 @@ from bayesbandit.arms.model import RewardModel, Values, call_with_context
 from bayesbandit.arms.programs import Program
 from bayesbandit.arms.space import space_of
 from bayesbandit.beliefs.likelihood import CONTEXT, REPEATS
-from bayesbandit.beliefs.sampling.samples import Sample
-from bayesbandit.beliefs.sampling.stencils import NEARLY_LINEAR
+from bayesbandit.beliefs.sampling.samples import Image, Sample, pieces
+from bayesbandit.beliefs.sampling.stencils import FEWEST, NEARLY_LINEAR
 from bayesbandit.beliefs.sampling.summaries import Group, Summary, crossed
 from bayesbandit.checks import Bools, Floats, Ints
 
+type Averaged = Callable[[Ints, Floats], Floats]
+"""Of some of a sample's cells and their points; it gives (cell, output, point)."""
+
 _FEW_CASES, _MANY_DRAWS, _PROBES = 300, 4096, 512
 _STUDY_TOLERANCE, _LOOK_TOLERANCE, _MOST_MISS = 1e-4, 0.005, 0.04  # In posterior sds.
-_LOOK_PROBES, _KNOWN = 96, (64, 256)
+_LOOK_PROBES, _KNOWN = 96, (FEWEST, 256)
 
 
 def averaged_means(model: RewardModel, values: Values, copies: int, cases: Floats, shares: Floats) -> Floats:
@@ -104,6 +107,7 @@ class SampleMeans:
         self.model, self.space, self.cases, self.rng = model, space_of(model), cases, rng
         self.central = np.zeros(0) if cases is None else cases.rows[:4096, CONTEXT:].mean(axis=0)
         self._of_all: tuple[Summary, Bools] | None = None
+        self._tried = self._foretold = 0  # Cells whose means a stencil was to foretell.
 
     def typical(self, points: Floats) -> Floats:
         """(..., output), at the average case. Parameters that the means do not need are not worked out."""
@@ -116,8 +120,8 @@ class SampleMeans:
         (means,) = call_with_context(program, [*pieces, self.central[(None,) * len(lead)]])
         return means if means.shape[:-1] == lead else np.broadcast_to(means, (*lead, model.outputs))
 
-    def __call__(self, sample: Sample) -> Iterator[tuple[slice, Floats]]:
-        """For runs of the sample's cells, (cell or 1, output, point)."""
+    def __call__(self, sample: Sample) -> Iterator[tuple[Ints | slice, Floats]]:
+        """For some of the sample's cells at a time, (cell or 1, output, point)."""
         if sample.of_means:
             yield slice(None), sample.points.mT
             return
@@ -125,12 +129,17 @@ class SampleMeans:
             if self._agrees(model, sample):
                 self.model, self.cheaper = model, iter(())
                 break
+        everyone = np.arange(len(sample.cells))
         if self.cases is None:
-            yield slice(None), self.typical(sample.points).mT
+            averaged: Averaged = lambda _, points: self.typical(points).mT  # noqa: E731
+        else:
+            summary, passed = self._summary(sample, self.cases)
+            averaged = partial(self._averaged, sample.cells, summary, passed)
+        if sample.image:
+            yield from self._of_image(sample.image, sample.points, averaged)
             return
-        summary, passed = self._summary(sample, self.cases)
-        if len(sample.points) > 1 or sample.stencils:
-            yield slice(None), self._of_own_points(sample, summary, passed)
+        if self.cases is None or len(sample.points) > 1:
+            yield everyone, averaged(everyone, sample.points)
             return
         held = self.space.values(sample.points[0])
         shared = np.concatenate([means_at(self.model, held, row[None]).mT for row in summary.rows])
@@ -147,7 +156,8 @@ class SampleMeans:
         if (probes := sample.pooled) is None:
             who, which = (self.rng.integers(n, size=_LOOK_PROBES) for n in sample.picks.shape)
             probes = sample.points[who % len(sample.points), sample.picks[who, which]]
-        first = sample.points[0, sample.picks[0, :: sample.picks.shape[1] // 128]]
+        some = slice(None) if sample.image else sample.picks[0, :: sample.picks.shape[1] // 128]
+        first = sample.points[0, some]
         return self.space.values(probes[:_LOOK_PROBES]), self.space.values(first)
 
     def _agrees(self, other: RewardModel, sample: Sample) -> bool:
@@ -167,32 +177,43 @@ class SampleMeans:
         return self._of_all[0].of(sample.cells), self._of_all[1][sample.cells]
 
     @np.errstate(invalid="ignore")
-    def _of_own_points(self, sample: Sample, summary: Summary, passed: Bools) -> Floats:
-        """What averaging adds to the average case is small and smooth, so a stencil may foretell it."""
+    def _averaged(self, cells: Ints, summary: Summary, passed: Bools, some: Ints, points: Floats) -> Floats:
+        own = self.space.values(points)
+        means = self._weighted(summary.of(some), own)
+        for n in np.flatnonzero(~passed[some]):
+            means[n] = self._plain(cells[some[n]], {name: x[n] for name, x in own.items()})
+        return means
 
-        def averaged(places: Ints, points: Ints | slice) -> Floats:
-            own = self.space.values(sample.points[:, points][places])
-            means = self._weighted(summary.of(places), own)
-            for n in np.flatnonzero(~passed[places]):
-                means[n] = self._plain(sample.cells[places[n]], {name: x[n] for name, x in own.items()})
-            return means
+    def _of_image(self, image: Image, fewest: Floats, averaged: Averaged) -> Iterator[tuple[Ints, Floats]]:
+        """The means at the `fewest` points may foretell the rest."""
+        few, everyone = image.stencil(_KNOWN[0], NEARLY_LINEAR), np.arange(len(fewest))
+        close, hopeful = np.zeros(len(fewest), dtype=bool), 8 * self._foretold + 32 > self._tried
+        with np.errstate(invalid="ignore", over="ignore"):
+            known = averaged(everyone, fewest) if hopeful or self.cases else np.zeros(len(fewest))
+            close = few.foretells(known, known, _MOST_MISS) if hopeful else close
+        self._tried, self._foretold = self._tried + len(close), self._foretold + int(close.sum())
+        for some in pieces(everyone[close], few.size):
+            yield some, few.extended(known[some]) + known[some].mean(axis=2, keepdims=True)
+        for some in pieces(everyone[~close], few.size):
+            yield some, self._placed(image, some, known[some], averaged)
 
-        due = np.arange(len(sample.cells))
-        if sample.stencils is None:
-            return averaged(due, slice(None))
-        means = np.array(self.typical(sample.points).transpose(2, 0, 1), order="C").swapaxes(0, 1)
-        for few in (sample.stencils(known, NEARLY_LINEAR) for known in _KNOWN):
-            exact = averaged(due, few.places)
+    @np.errstate(invalid="ignore", over="ignore")
+    def _placed(self, image: Image, some: Ints, known: Floats, averaged: Averaged) -> Floats:
+        """What averaging adds to the average case is small and smooth, so a stencil may foretell that."""
+        points, due = image.placed(some), np.arange(len(some))
+        if self.cases is None:
+            return averaged(some, points)
+        means = np.array(self.typical(points).transpose(2, 0, 1), order="C").swapaxes(0, 1)
+        for count in _KNOWN:
+            few = image.stencil(count, NEARLY_LINEAR)
+            exact = known if count == _KNOWN[0] else averaged(some[due], points[:, few.places][due])
             added = exact - means[..., few.places][due]
-            misses, spreads = (
-                np.concatenate([x, x[:, 1:] - x[:, :1]], 1) for x in (few.misses(added), exact)
-            )
-            close = ((misses**2).mean(axis=2) <= _MOST_MISS**2 * spreads.var(axis=2)).all(axis=1)
+            close = few.foretells(added, exact, _MOST_MISS)
             done = slice(None) if close.sum() == len(means) else due[close]
             means[done] += few.extended(added[close]) + added[close].mean(axis=2, keepdims=True)
             if not len(due := due[~close]):
                 return means
-        means[due] = averaged(due, slice(None))
+        means[due] = averaged(some[due], points[due])
         return means
 
     def _weighted(self, summary: Summary, values: Values) -> Floats:

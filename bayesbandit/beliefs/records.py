@@ -22,7 +22,7 @@ class Records:
         if self._size + len(cells) > len(self.rows):
             kept = np.flatnonzero(self._cells[: self._size] < self.cells)
             self._size, old = len(kept), (self.rows.take(kept, axis=0), self._cells[kept])
-            self.rows = np.zeros((2 * len(kept) + len(cells), self.rows.shape[1]))
+            self.rows = np.zeros((len(kept) + max(len(kept), len(cells)), self.rows.shape[1]))
             self._cells = np.zeros(len(self.rows), dtype=np.int64)
             self.rows[: len(kept)], self._cells[: len(kept)] = old
         start, self._size = self._size, self._size + len(cells)
@@ -46,6 +46,8 @@ class Records:
         """Where the rows of `cells` are, cell by cell, and how many each has."""
         order, starts = order_by_owner(self._cells[: self._size], self.cells + 1)
         counts = starts[cells + 1] - starts[cells]
+        if len(cells) == self.cells and (np.diff(cells) == 1).all():
+            return order[: starts[-2]], counts
         return order[runs(starts[cells], counts)], counts
 
     def places(self, cells: Ints) -> list[Ints]:
@@ -53,10 +55,15 @@ class Records:
         places, counts = self._sorted(cells)
         return np.split(places, counts.cumsum())[:-1]
 
-    def of(self, cells: Ints) -> tuple[Ints, Floats]:
-        """The rows of `cells`, each with its cell's position among them."""
+    def located(self, cells: Ints) -> tuple[Ints, Ints]:
+        """For each row of `cells`, its cell's position among them, and where it is."""
         places, counts = self._sorted(cells)
-        return np.repeat(np.arange(len(cells)), counts), self.rows.take(places, axis=0)
+        return np.repeat(np.arange(len(cells)), counts), places
+
+    def of(self, cells: Ints) -> tuple[Ints, Floats]:
+        """The same with the rows themselves."""
+        owners, places = self.located(cells)
+        return owners, self.rows.take(places, axis=0)
 
     def take(self, cells: Ints) -> "Records":
         taken = Records(len(cells), self.rows.shape[1])

@@ -82,6 +82,11 @@ class SampledBelief(ModelBelief):
         """The rows of `cells`, in order of their cell's position among them, which comes first."""
         return self.records.of(cells)
 
+    def _located(self, cells: Ints) -> tuple[Ints, Ints, Floats]:
+        """The same as places in a table of rows, which need not be a copy."""
+        owners, rows = self.seen(cells)
+        return owners, np.arange(len(rows)), rows
+
     def samples(
         self,
         cells: Ints,
@@ -94,20 +99,24 @@ class SampledBelief(ModelBelief):
 
         A cell that no route can fit is left out.
         """
-        (owners, rows), left = self.seen(cells), list(range(len(cells)))
+        (owners, places, rows), left = self._located(cells), list(range(len(cells)))
+
+        def target_of(position: int) -> Target:
+            return Target(self.model, rows[places[owners == position]])
+
+        def careful() -> Proposal | None:
+            return tempered_proposal(target_of(int(np.bincount(owners, minlength=1).argmax())), self.rng)
+
         if self.space.size <= 2 * MOST_FOR_MIXTURES and (self.small or len(cells) > 8):
             sampler = Importance(
-                Adapter(self.model, owners, rows, len(cells), self.rng), effective, draws, means
+                Adapter(self.model, owners, places, rows, len(cells), self.rng), effective, draws, means
             )
-            yield from sampler.samples(*self._starts(sampler.adapter, owners, rows, start))
+            yield from sampler.samples(*self._starts(sampler.adapter, start, careful))
             left, everyone = sampler.failed, len(cells) >= max(self.replicates * self.copies, 16)
             if self.accuracy.batched and sampler.covering and everyone:
                 self.earlier[self.space.model] = sampler.covering
         for place in left:
-            target, count = (
-                Target(self.model, rows[owners == place]),
-                min(effective, HAMILTONIAN_POINTS * (1 + self.small)),
-            )
+            target, count = target_of(place), min(effective, HAMILTONIAN_POINTS * (1 + self.small))
             try:
                 population, _ = tempered(target, self.rng, count)
             except FitError:
@@ -123,14 +132,9 @@ class SampledBelief(ModelBelief):
             yield Sample(np.array([place]), points[None], picks, np.array([reached]))
 
     def _starts(
-        self, adapter: Adapter, owners: Ints, rows: Floats, given: Proposal | None
+        self, adapter: Adapter, given: Proposal | None, careful: Callable[[], Proposal | None]
     ) -> tuple[Proposal | None, Callable[[], Proposal | None] | None]:
         """A proposal to start from, and any more careful way to find one."""
-
-        def careful() -> Proposal | None:
-            fullest = np.bincount(owners, minlength=1).argmax()
-            return tempered_proposal(Target(self.model, rows[owners == fullest]), self.rng)
-
         # Many different rows are explored by way of a few, for which those of an earlier look do as well.
         if given is None and not all(group.few for group in adapter.groups):
             given = self.earlier.get(self.space.model)

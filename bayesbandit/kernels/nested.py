@@ -6,42 +6,63 @@
 import numpy as np
 
 from bayesbandit.checks import Floats, Ints
-from bayesbandit.kernels import vector_kernel
+from bayesbandit.kernels import inline, kernel, vector_kernel
+from bayesbandit.kernels.lanes import WIDTH, Lanes, load, root, store, where
+from bayesbandit.kernels.special import exp_less
 
 
-@vector_kernel
-def factorise(terms: Floats, floors: Floats) -> Floats:
-    """In place: the log density at the peak, the whitened slopes, and the Cholesky factor U.
+@kernel
+def factorise(table: Floats, weights: Floats, floors: Floats) -> tuple[Floats, Floats]:
+    """Of the quadratics `table @ weights`: the log density at the peak, the whitened slopes, and the Cholesky
+    factor U, in the places of the terms.
 
-    Returns each determinant of U as (node, cell). It is infinite where a pivot is below its entry of
+    With them comes each determinant of U as (node, cell). It is infinite where a pivot is below its entry of
     `floors`, (node, coordinate), so that the quadratic has no peak to speak of.
     """
-    size, cells = floors.shape[1], terms.shape[2]
-    volumes = np.ones((len(terms), cells))
-    for node in range(len(terms)):
-        own, volume, row = terms[node], volumes[node], 1 + size
-        for i in range(size):
-            pivot, slope, peak, floor = own[row], own[1 + i], own[0], floors[node, i]
-            for c in range(cells):
-                concave = pivot[c] > floor
-                pivot[c] = np.sqrt(pivot[c]) if concave else np.inf
-                slope[c] /= pivot[c]
-                peak[c] += slope[c] * slope[c] / 2
-                volume[c] *= pivot[c]
-            for j in range(1, size - i):
-                entry, later = own[row + j], own[1 + i + j]
-                for c in range(cells):
-                    entry[c] /= pivot[c]
-                    later[c] -= entry[c] * slope[c]
-            target = row + size - i
-            for j in range(1, size - i):
-                for k in range(j, size - i):
-                    entry, left, right = own[target], own[row + j], own[row + k]
-                    for c in range(cells):
-                        entry[c] -= left[c] * right[c]
-                    target += 1
-            row += size - i
-    return volumes
+    (nodes, count, rows), cells = table.shape, weights.shape[1]
+    terms, volumes = np.empty((nodes, count, cells)), np.empty((nodes, cells))
+    own, held = np.empty((count, WIDTH)), np.empty((rows, WIDTH))
+    for start in range(0, cells, WIDTH):
+        for row in range(rows):
+            store(held, row * WIDTH, load(weights, row * cells + start, cells - start))
+        for node in range(nodes):
+            for term in range(count):
+                total = load(held, 0) * table[node, term, 0]
+                for row in range(1, rows):
+                    total = total + load(held, row * WIDTH) * table[node, term, np.uint64(row)]
+                store(own, term * WIDTH, total)
+            store(volumes, node * cells + start, _factorised(own, floors[node]), cells - start)
+            for term in range(count):
+                store(terms, (node * count + term) * cells + start, load(own, term * WIDTH), cells - start)
+    return terms, volumes
+
+
+@inline
+def _factorised(own: Floats, floors: Floats) -> Lanes:
+    """In place, for (term, lane). Returns the determinants."""
+    size, volume = len(floors), 1.0
+    row = 1 + size
+    for i in range(size):
+        pivot = load(own, row * WIDTH)
+        pivot = where(floors[i] < pivot, root(pivot), np.inf)
+        inverse = 1.0 / pivot
+        volume = volume * pivot
+        slope = load(own, (1 + i) * WIDTH) * inverse
+        store(own, row * WIDTH, pivot)
+        store(own, (1 + i) * WIDTH, slope)
+        store(own, 0, load(own, 0) + slope * slope * 0.5)
+        for j in range(1, size - i):
+            entry = load(own, (row + j) * WIDTH) * inverse
+            store(own, (row + j) * WIDTH, entry)
+            store(own, (1 + i + j) * WIDTH, load(own, (1 + i + j) * WIDTH) - entry * slope)
+        target = row + size - i
+        for j in range(row + 1, row + size - i):
+            for k in range(j, row + size - i):
+                product = load(own, j * WIDTH) * load(own, k * WIDTH)
+                store(own, target * WIDTH, load(own, target * WIDTH) - product)
+                target += 1
+        row += size - i
+    return volume
 
 
 @vector_kernel
@@ -55,47 +76,29 @@ def place(
     """
     _, size, count = noise.shape
     points, peaks = np.empty((centres.shape[1], len(cells), count)), np.empty((len(cells), count))
-    gaps, entries = np.zeros((size + 4, count)), np.zeros(size + 4)
+    gaps, entries = np.empty((size, WIDTH)), np.empty(terms.shape[1])
     fixed = [i for i in range(len(points)) if i not in free]
     for n, cell in enumerate(cells):
-        start, reached, own = np.uint64(0), 0.0, noise[n % len(noise)]
+        start, reached, noises = 0, 0.0, n % len(noise) * size * count
         for node in range(len(terms)):
             reached += shares[cell, node]
             if start == count or (units[start] >= reached and node < len(terms) - 1):
                 continue
-            end, row = (
-                np.uint64(count if node == len(terms) - 1 else np.searchsorted(units, reached)),
-                terms.shape[1],
-            )
-            for i in range(size - 1, -1, -1):
-                row -= size - i
-                for j in range(1, size - i + 4):
-                    entries[j] = terms[node, row + j, cell] if j < size - i else 0.0
-                slope, inverse, target = terms[node, 1 + i, cell], 1 / terms[node, row, cell], free[i]
-                centre = centres[node, target]
-                # Runs are short, so each pass takes four terms of the back substitution.
-                a, b, c, d = entries[1], entries[2], entries[3], entries[4]
-                for at in range(start, end):
-                    known = (
-                        a * gaps[i + 1, at] + b * gaps[i + 2, at] + c * gaps[i + 3, at] + d * gaps[i + 4, at]
-                    )
-                    gaps[i, at] = (slope + own[i, at] - known) * inverse
-                for j in range(i + 5, size, 4):
-                    a, b, c, d = entries[j - i], entries[j - i + 1], entries[j - i + 2], entries[j - i + 3]
-                    for at in range(start, end):
-                        known = (
-                            a * gaps[j, at] + b * gaps[j + 1, at] + c * gaps[j + 2, at] + d * gaps[j + 3, at]
-                        )
-                        gaps[i, at] -= known * inverse
-                for at in range(start, end):
-                    points[target, n, at] = centre + gaps[i, at]
-            for i in fixed:
-                centre = centres[node, i]
-                for at in range(start, end):
-                    points[i, n, at] = centre
-            peak = terms[node, 0, cell]
-            for at in range(start, end):
-                peaks[n, at] = peak
+            end = count if node == len(terms) - 1 else np.searchsorted(units, reached)
+            for term in range(len(entries)):
+                entries[term] = terms[node, term, cell]
+            for at in range(start, end, WIDTH):
+                row, left = len(entries), end - at
+                for i in range(size - 1, -1, -1):  # By back substitution.
+                    row -= size - i
+                    gap = load(noise, noises + i * count + at, left) + entries[np.uint64(1 + i)]
+                    for j in range(size - 1, i, -1):
+                        gap = gap - load(gaps, j * WIDTH) * entries[np.uint64(row + j - i)]
+                    store(gaps, i * WIDTH, gap := gap * (1 / entries[np.uint64(row)]))
+                    store(points, (free[i] * len(cells) + n) * count + at, gap + centres[node, free[i]], left)
+                for i in fixed:
+                    store(points, (i * len(cells) + n) * count + at, centres[node, i], left)
+                store(peaks, n * count + at, entries[0], left)
             start = end
     return points, peaks
 
@@ -108,17 +111,17 @@ def mass_outside(
 
     `log_masses` is (cell, point), and the last three start with an axis of coordinates.
     """
-    totals, beyond = np.zeros(len(log_masses)), np.empty(points.shape[1], np.bool_)
-    for cell in range(len(log_masses)):
-        own, least = log_masses[cell], levels[cell] - 12
-        beyond[:] = False
-        for i in range(len(points)):
-            along, centre, reach = points[i], centres[i, cell], reaches[i, cell]
-            for n in range(len(own)):
-                beyond[n] |= (abs(along[n] - centre) > reach) & (own[n] > least)
-        for n in range(len(own)):
-            if beyond[n]:
-                totals[cell] += np.exp(own[n] - levels[cell])
+    (cells, count), totals, sums = log_masses.shape, np.zeros(len(log_masses)), np.empty(WIDTH)
+    for cell in range(cells):
+        store(sums, 0, 0.0)
+        for start in range(0, count, WIDTH):
+            left, beyond = count - start, 0.0
+            for i in range(len(points)):
+                gap = abs(load(points, i * count + start, left) - centres[i, cell])
+                beyond = where(reaches[i, cell] < gap, 1.0, beyond)
+            masses = exp_less(load(log_masses, cell * count + start, left) - levels[cell], 0.0)
+            store(sums, 0, load(sums, 0) + where(beyond, masses, 0.0), left)
+        totals[cell] = sums.sum()
     return totals
 
 

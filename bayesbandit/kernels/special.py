@@ -11,15 +11,14 @@ from numpy.polynomial import chebyshev
 from scipy import special
 
 from bayesbandit.kernels import inline
+from bayesbandit.kernels.lanes import ROUNDER, Lanes, binary_exponent, power_of_two, where
 
-_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, 1, -1))
+_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(11, 1, -1))
 _SINGLE_EXP_SERIES = tuple(np.float32(1 / math.factorial(power)) for power in range(5, -1, -1))
-_ATANH_SERIES = tuple(2 / power for power in range(19, 1, -2))
+_ATANH_SERIES = tuple(2 / power for power in range(15, 0, -2))
 _STIRLING_SERIES = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 _LOG_2 = float(np.float32(math.log(2)))  # Short, so that its whole multiples are exact.
 _LOG_2_REST = -1.9046542999577679e-09
-_ROUNDER = 1.5 * 2**52  # Adding it leaves the nearest whole number in the lowest bits.
-_ROUNDER_BITS, _ROOT_HALF_BITS = np.array([_ROUNDER, 0.5**0.5]).view(np.int64).tolist()
 _BEND = 3.75  # (1 + 2x) erfcx(x) is nearly a polynomial in (x - b) / (x + b) (Shepherd and Laframboise 1981).
 
 
@@ -33,30 +32,25 @@ _ERFCX_ODD, _ERFCX_EVEN = _ERFCX_SERIES[::2], _ERFCX_SERIES[1::2]  # Longer loop
 
 
 @inline
-def _series(coefficients: Any, x: float) -> float:
-    total = 0.0
-    for coefficient in coefficients:
+def _series(coefficients: Any, x: Lanes) -> Lanes:
+    total = coefficients[0] * x + coefficients[1]
+    for coefficient in coefficients[2:]:
         total = total * x + coefficient
     return total
 
 
 @inline
-def _power_of_two(exponent: int) -> Any:
-    return np.int64((exponent + 1023) << 52).view(np.float64)
-
-
-@inline
-def exp_less(x: float, amount: float) -> float:
+def exp_less(x: Lanes, amount: float) -> Lanes:
     """exp(x) less an `amount` of 0 or 1, with no cancellation."""
-    x = -746.0 if x < -746.0 else x
-    x = 710.0 if x > 710.0 else x
-    rounded = x * (1 / math.log(2)) + _ROUNDER
-    doublings = rounded - _ROUNDER
+    x = where(x < -746.0, -746.0, x)
+    x = where(710.0 < x, 710.0, x)  # noqa: SIM300
+    doublings = x * (1 / math.log(2)) + ROUNDER - ROUNDER
     rest = x - doublings * _LOG_2 - doublings * _LOG_2_REST
     excess = rest + rest * rest * _series(_EXP_SERIES, rest)
-    whole: Any = np.float64(rounded).view(np.int64) - _ROUNDER_BITS
-    far = (1 + excess) * _power_of_two(whole >> 1) * _power_of_two(whole - (whole >> 1)) - amount
-    return excess + (1 - amount) if doublings == 0 else far
+    small = x < 0.0  # The last 64 halvings or doublings come apart, where they may leave the range.
+    scale = power_of_two(doublings + where(small, 64.0, -64.0))
+    far = (scale + scale * excess) * where(small, 2.0**-64, 2.0**64)
+    return where(doublings == 0.0, excess, far - amount) if amount else far
 
 
 @inline
@@ -70,34 +64,37 @@ def single_exp(x: Any) -> Any:
 
 
 @inline
-def log(x: float) -> float:
+def _plain_log(x: Lanes) -> Lanes:
+    """Of numbers from 1e-300 up."""
+    doublings = binary_exponent(x * 2**0.5)
+    scaled = x * power_of_two(4.0 - doublings)
+    s = (scaled - 16.0) / (scaled + 16.0)
+    return doublings * math.log(2) + s * _series(_ATANH_SERIES, s * s)
+
+
+@inline
+def log(x: Lanes) -> Lanes:
     tiny = x < 1e-300
-    bits: Any = np.float64(x * 2.0**100 if tiny else x).view(np.int64)
-    whole = (bits - _ROOT_HALF_BITS) >> 52
-    near_one: Any = np.int64(bits - (whole << 52)).view(np.float64)
-    doublings: Any = np.int64(whole + _ROUNDER_BITS).view(np.float64) - _ROUNDER - (100.0 if tiny else 0.0)
-    s = (near_one - 1) / (near_one + 1)
-    found = doublings * math.log(2) + s * (2 + s * s * _series(_ATANH_SERIES, s * s))
-    beyond = -np.inf if x == 0 else (x if x > 0 else np.nan)
-    return found if (x > 0) & (x < np.inf) else beyond
+    found = _plain_log(where(tiny, x * 2.0**100, x)) - where(tiny, 100 * math.log(2), 0.0)
+    return where(x <= 0.0, where(x < 0.0, np.nan, -np.inf), where(x < np.inf, found, x))
 
 
 @inline
-def log1p(x: float) -> float:
-    rounded = 1 + x
-    return log(rounded) + ((x - (rounded - 1)) * (1 - x) if abs(x) < 0.5 else 0.0)
+def log1p(x: Lanes) -> Lanes:
+    rounded = 1.0 + x
+    return log(rounded) + where(abs(x) < 0.5, (x - (rounded - 1.0)) * (1.0 - x), 0.0)
 
 
 @inline
-def positive_gammaln(x: float) -> float:
-    """Up to 1e30: Stirling's series at x + 8, brought back by the product x (x + 1) ... (x + 7)."""
-    ends, inverse = x * (x + 7), 1 / (x + 8)
-    leading = (x + 7.5) * log(x + 8) - x + (math.log(2 * math.pi) / 2 - 8)
-    rising = ends * (ends + 6) * (ends + 10) * (ends + 12)
-    return leading + _series(_STIRLING_SERIES, inverse * inverse) * inverse - log(rising)
+def positive_gammaln(x: Lanes) -> Lanes:
+    """From 1e-300 to 1e30: Stirling's series at x + 8, brought back by the product x (x + 1) ... (x + 7)."""
+    ends, inverse = x * (x + 7.0), 1.0 / (x + 8.0)
+    leading = (x + 7.5) * _plain_log(x + 8.0) - x + (math.log(2 * math.pi) / 2 - 8)
+    rising = ends * (ends + 6.0) * (ends + 10.0) * (ends + 12.0)
+    return leading + _series(_STIRLING_SERIES, inverse * inverse) * inverse - _plain_log(rising)
 
 
 @inline
-def positive_erfcx(x: float) -> float:
-    t = 1 - 2 * _BEND / (x + _BEND)
-    return (_series(_ERFCX_EVEN, t * t) + t * _series(_ERFCX_ODD, t * t)) / (1 + 2 * x)
+def positive_erfcx(x: Lanes) -> Lanes:
+    t = 1.0 - 2 * _BEND / (x + _BEND)
+    return (_series(_ERFCX_EVEN, t * t) + t * _series(_ERFCX_ODD, t * t)) / (1.0 + 2.0 * x)

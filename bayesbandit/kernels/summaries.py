@@ -6,6 +6,28 @@ from bayesbandit.checks import Floats, Ints
 from bayesbandit.kernels import kernel, vector_kernel
 
 
+@kernel
+def sorted_by_kind(
+    owners: Ints, places: Ints, rows: Floats, kind: int, output: int, outputs: int
+) -> tuple[Ints, Floats, Ints]:
+    """The `owners` and the `rows` at `places`, by their columns `kind` and `output`; and each run's start."""
+    keys, most = np.empty(len(places), np.uint32), 0
+    for n, place in enumerate(places.view(np.uint64)):
+        keys[n] = rows[place, kind] * outputs + rows[place, output]
+        most = max(most, keys[n])
+    starts = np.zeros(most + 2, np.int64)
+    for key in keys:
+        starts[key + 1] += 1
+    starts = starts.cumsum()
+    own, table, ends = np.empty_like(owners), np.empty((len(places), rows.shape[1])), starts.astype(np.uint64)
+    for n, place in enumerate(places.view(np.uint64)):
+        target = ends[keys[n]]
+        own[target], ends[keys[n]] = owners[n], target + np.uint64(1)
+        for column in range(rows.shape[1]):
+            table[target, column] = rows[place, column]
+    return own, table, starts
+
+
 @vector_kernel
 def owner_sums(sums: Floats, owners: Ints, repeats: Floats, table: Floats) -> None:
     """Add each column of `table`, so many times over, to its owner's row of `sums`. Owners are in order."""

@@ -114,15 +114,20 @@ def gather_means(
     `level` is taken off. Cell c takes its picks in the order of row c of `order`, whose rows repeat, with the
     bits in its `flips` turned over. That keeps Sobol points even, and rids them of a shared error.
     """
-    chosen = np.empty(order.shape[1], np.uint32)
+    chosen, own = np.empty(order.shape[1], np.uint32), means.shape[1] > 1
+    near = np.empty(
+        (len(means), means.shape[2]), np.float32
+    )  # Read in order, so that no pick waits for memory.
     for n in range(len(picks)):
         turn, flip = order[places[n] % len(order)], flips[places[n]]
         for draw in range(len(turn)):
             chosen[draw] = picks[n, np.uint64(turn[draw] ^ flip)]
         for output in range(len(means)):
-            source, target = means[output, n if means.shape[1] > 1 else 0], table[places[n], output]
+            source, target = near[output], table[places[n], output]
+            for point in range(len(source) * (own or not n)):
+                source[point] = means[output, n, point] - level
             for draw in range(len(turn)):
-                target[draw] = source[chosen[draw]] - level
+                target[draw] = source[chosen[draw]]
 
 
 @vector_kernel

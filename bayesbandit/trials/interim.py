@@ -132,7 +132,7 @@ class InterimData:
         )
 
     def add_levels(self, counts: Ints, period: int = 0) -> None:
-        """Learn how often each level of an ordinal outcome came, as (trial, arm, level)."""
+        """Learn how often each level of a binary or ordinal outcome came, as (trial, arm, level)."""
         trials, arms, levels = at = np.nonzero(counts)
         feedback = Feedback(trials, arms, levels.astype(float), weights=counts[at].astype(float))
         for first, belief in self.beliefs.items():

@@ -1,5 +1,7 @@
 """Fused graphs against the same graphs run by NumPy and SciPy."""
 
+from functools import cache
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -74,6 +76,24 @@ def test_any_graph_gives_the_same_numbers_however_its_batch_is_laid_out(steps, s
     )
     for ours, theirs in both_ways([a, b, i], [latest, before.sum()], *arguments, batch=2):
         np.testing.assert_allclose(*np.broadcast_arrays(ours, theirs), rtol=1e-10, atol=1e-12)
+
+
+@cache
+def crossed_program():
+    a, b, c = pt.dscalars(3)
+    return Program([a, b, c], [pt.exp(a * b) + pt.sqr(b - c) * (a + c), a * c], 3)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.tuples(st.integers(2, 5), st.integers(2, 40), st.integers(33, 600)).flatmap(st.permutations))
+def test_rows_of_any_length_keep_clear_of_their_neighbours(lengths):
+    """Each product is held for the next stage, and vector units write past the end of its rows."""
+    rng, program = np.random.default_rng(0), crossed_program()
+    x, y, z = (rng.normal(size=np.where(np.arange(3) == axis, lengths, 1)) for axis in range(3))
+    whole, part = program(x, y, z)
+    np.testing.assert_allclose(whole, np.exp(x * y) + (y - z) ** 2 * (x + z), rtol=1e-11, atol=1e-11)
+    np.testing.assert_array_equal(part, x * z)
+    assert all(program._fused.values())
 
 
 def test_an_index_out_of_range_is_an_error_in_a_long_batch_too():

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from bayesbandit.arms import read_arms
-from bayesbandit.beliefs import SIMULATED_LOOKS, Feedback, build_belief
+from bayesbandit.beliefs import SIMULATED_LOOKS, Feedback, averaging, build_belief
+from bayesbandit.beliefs.sampling import importance
 from bayesbandit.beliefs.sampling.grids import grid_for
 from bayesbandit.beliefs.sampling.nested import Nested
 from bayesbandit.beliefs.sampling.stencils import LOG_WEIGHTS, normal_sample, stencil
@@ -171,3 +172,32 @@ def test_a_warp_is_undone_and_keeps_all_mass(bends, unit):
     np.testing.assert_allclose(warp.undone(moved), points, atol=1e-9 * unit)
     masses = stats.norm.pdf(moved, scale=unit).prod(axis=2) * np.exp(volumes) * (0.2 * unit) ** 2
     assert masses.sum() == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.parametrize("plateau", [False, True])
+def test_foretold_means_give_what_every_point_s_own_would(monkeypatch, served, plateau):
+    """Arms that are tied must stay so, which no foretelling could keep."""
+    with pm.Model(coords={"arm": ARMS[:4]}) as model:
+        gains = pm.Normal("gains", 0, 0.5, shape=3)[[0, 1, 2, 2] if plateau else [0, 1, 2, 0]]
+        shapes = pm.Gamma("shapes", 2, 0.5, shape=2)[[0, 1, 0, 1]]
+        logs = pm.Normal("level", 2, 1) + gains + pm.Normal("both", 0, 0.2) * np.array([0, 0, plateau, 1])
+        pm.Gamma("reward", shapes, shapes / pm.math.exp(logs), dims="arm")
+    arms = np.tile(np.arange(4).repeat(60), (TRIALS, 1))
+    rewards, placed = np.random.default_rng(6).gamma(3, 2.5 + 0.3 * arms), []
+    monkeypatch.setattr(importance, "_SHARING_PAYS", 1.0)
+    original = averaging.SampleMeans._placed
+    monkeypatch.setattr(
+        averaging.SampleMeans, "_placed", lambda *given: placed.extend(given[2]) or original(*given)
+    )
+    ours = learned(model, arms, rewards).marginals()
+    assert len(served) == TRIALS
+    if plateau:
+        assert placed and not ours.prob_exceeds(np.full(TRIALS, 2))[:, 3].any()
+    else:
+        assert len(placed) < TRIALS / 4
+    monkeypatch.setattr(averaging, "_MOST_MISS", 0.0)
+    plain = learned(model, arms, rewards).marginals()
+    assert np.sqrt(np.mean((ours.prob_best() - plain.prob_best()) ** 2)) < 0.003
+    for level in (0.025, 0.5, 0.975):
+        gaps = (ours.quantile(level) - plain.quantile(level)) / np.sqrt(plain.variance())
+        assert np.sqrt(np.mean(gaps**2)) < 0.04

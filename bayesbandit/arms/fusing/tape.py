@@ -159,7 +159,7 @@ def _power(x: Scalar, y: Scalar) -> Scalar:
 def _never_negative(x: Scalar) -> bool:
     if x.operation in (m.MULTIPLY, m.DIVIDE, m.ADD, m.MAXIMUM):
         return (any if x.operation == m.MAXIMUM else all)(map(_never_negative, x.operands))
-    return x.operation in (m.EXP, m.ABS, m.SQRT) or (x.value is not None and x.value >= 0)
+    return x.operation in (m.EXP, m.SIGMOID, m.ABS, m.SQRT) or (x.value is not None and x.value >= 0)
 
 
 def _normal_tail(x: Scalar) -> Scalar:
@@ -234,7 +234,7 @@ ARITHMETIC: dict[str, Callable[..., Scalar]] = {
     "Log10": lambda x: x(m.LOG) / math.log(10),
     "Log1p": lambda x: x(m.LOG1P),
     "Tanh": _tanh,
-    "Sigmoid": lambda x: 1 / ((-x)(m.EXP) + 1),
+    "Sigmoid": lambda x: x(m.SIGMOID),
     "Softplus": lambda x: x(m.MAXIMUM, 0) + (-abs(x))(m.EXP)(m.LOG1P),
     "Log1mexp": lambda x: (x < -0.693)(m.SELECT, (-x(m.EXP))(m.LOG1P), (-x(m.EXPM1))(m.LOG)),
     "GammaLn": lambda x: x(m.GAMMALN),

@@ -22,13 +22,19 @@ _PILOTS, PROBES, _POOLED = 64, 192, 1024
 
 
 class Adapter:
-    """Row i belongs to cell `owners[i]`, and those are in order."""
+    """Row `places[i]` belongs to cell `owners[i]`, and those are in order."""
 
     def __init__(
-        self, model: RewardModel, owners: Ints, rows: Floats, cells: int, rng: np.random.Generator
+        self,
+        model: RewardModel,
+        owners: Ints,
+        places: Ints,
+        rows: Floats,
+        cells: int,
+        rng: np.random.Generator,
     ) -> None:
         self.model, self.space, self.rng, self.cells = model, space_of(model), rng, cells
-        self.groups, self.width = grouped(owners, rows, cells), rows.shape[1]
+        self.groups, self.width = grouped(owners, places, rows, cells, model.outputs), rows.shape[1]
         # In a cell's summarised log likelihood. In more dimensions, less of an error bears on any one.
         self.most_error = float(np.clip(0.025 * self.space.size, 0.1, 0.2))
         self.shape = plain_shape(model)

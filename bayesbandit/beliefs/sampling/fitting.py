@@ -92,7 +92,8 @@ def _by_importance(target: Target, rng: np.random.Generator) -> Fit | None:
 
     Runs are added until they agree or, pooled, find no more evidence than before. None if no mixture fits.
     """
-    adapter = Adapter(target.model, np.zeros(len(target.rows), dtype=np.int64), target.rows, 1, rng)
+    places = np.arange(len(target.rows))
+    adapter = Adapter(target.model, 0 * places, places, target.rows, 1, rng)
     count, proposals, found = int(np.clip(10**7 // (len(target.rows) + 1), 400, 4000)), [], -np.inf
     for effort in _EFFORTS:
         proposals += _runs(target, adapter, effort, rng)

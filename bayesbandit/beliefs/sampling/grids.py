@@ -31,9 +31,10 @@ class Gaussians:
     """Of some cells, at each node. Each cell may also shift and stretch its noise, at all nodes alike."""
 
     @np.errstate(divide="ignore")
-    def __init__(self, grid: "Grid", terms: Floats, floors: Floats) -> None:
-        self.grid, self.terms, (cells, size) = grid, terms, (terms.shape[2], len(grid.free))
-        self.log_volumes = grid.log_widths.ravel() - np.log(factorise(terms, floors)).T  # (cell, node)
+    def __init__(self, grid: "Grid", weights: Floats, floors: Floats) -> None:
+        self.grid, cells, size = grid, len(weights), len(grid.free)
+        self.terms, volumes = factorise(grid.table, np.ascontiguousarray(weights.T), floors)
+        self.log_volumes = grid.log_widths.ravel() - np.log(volumes).T  # (cell, node)
         self.shifts, self.stretches = np.zeros((cells, size, 1)), np.tile(np.eye(size), (cells, 1, 1))
         self._weigh()
 
@@ -46,13 +47,16 @@ class Gaussians:
         totals = masses.sum(axis=1, keepdims=True)
         self.log_totals, self.shares = (top + np.log(totals))[:, 0], np.nan_to_num(masses / totals).copy("C")
 
+    def _at_nodes(self, cells: Ints, noise: Floats) -> Floats:
+        """(coordinate, cell, node, point), for the same `noise` at every node."""
+        nodes, grid, even = len(self.terms), self.grid, np.ones_like(self.shares)
+        units, tiled = np.arange(0.5, nodes).repeat(noise.shape[1]), np.tile(noise, (1, 1, nodes))
+        points = place(self.terms, cells, even, units, grid.centres, grid.free, tiled)[0]
+        return points.reshape(*points.shape[:2], nodes, noise.shape[1])
+
     def measure_peaks(self, cells: Ints, log_posteriors: Callable[[Floats], Floats]) -> None:
         """Take each node's height from the posterior itself: far out, shared rows may give false ones."""
-        nodes, grid = len(self.terms), self.grid
-        even, still = np.ones_like(self.shares), np.zeros((1, len(grid.free), nodes))
-        peaks = place(
-            self.terms, cells, even, np.arange(0.5, nodes, dtype=float), grid.centres, grid.free, still
-        )[0]
+        peaks = self._at_nodes(cells, np.zeros((len(self.grid.free), 1)))[..., 0]
         self.terms[:, 0, cells] = log_posteriors(np.nan_to_num(peaks.transpose(1, 2, 0))).T
         self._weigh()
 
@@ -99,18 +103,16 @@ class Gaussians:
     def pooled(self) -> tuple[Floats, Floats]:
         """Each node's mean and covariance of the free coordinates over the cells, or NaN if it has none."""
         size, usable = len(self.grid.free), ~self.empty.T
-        terms = self.terms.transpose(0, 2, 1) * 1.0
-        terms[~usable] = np.append(np.zeros(1 + size), np.eye(size)[np.triu_indices(size)])
-        upper = np.zeros((*terms.shape[:2], size, size))
-        upper[(..., *np.triu_indices(size))] = terms[..., 1 + size :]
-        roots = np.linalg.inv(upper)
-        means = np.matvec(roots, terms[..., 1 : 1 + size])
+        # A peak, and a step from it along each column of a root of the covariance.
+        steps = self._at_nodes(np.arange(len(self.shares)), np.eye(size, size + 1, 1))[self.grid.free]
+        steps = np.where(usable[..., None, None], steps.transpose(2, 1, 3, 0), 0.0)
+        means, roots = steps[:, :, 0], steps[:, :, 1:] - steps[:, :, :1]
         weights = usable * np.sqrt(np.maximum(self.shares.T, 0.0025))
         weights /= weights.sum(axis=1, keepdims=True)
         centres = np.einsum("nc,nci->ni", weights, means)
-        gaps = means - centres[:, None]
-        spreads = roots @ roots.mT + gaps[..., None] * gaps[..., None, :]
-        return centres + self.grid.centres[:, self.grid.free], np.einsum("nc,ncij->nij", weights, spreads)
+        gaps = np.concatenate([roots, (means - centres[:, None])[:, :, None]], axis=2)
+        gaps = (gaps * np.sqrt(weights)[..., None, None]).reshape(len(gaps), -1, size)
+        return centres, gaps.mT @ gaps
 
 
 class Grid:
@@ -134,9 +136,7 @@ class Grid:
     @np.errstate(invalid="ignore")
     def gaussians(self, weights: Floats, leniency: float = 1.0) -> Gaussians:
         """For cells with these `weights` on the rows and the prior."""
-        nodes, count, rows = self.table.shape
-        terms = (self.table.reshape(-1, rows) @ weights.T).reshape(nodes, count, -1)
-        return Gaussians(self, terms, self.floors / leniency)
+        return Gaussians(self, weights, self.floors / leniency)
 
 
 @np.errstate(all="ignore")
@@ -198,7 +198,7 @@ def _edges(gaussians: Gaussians) -> float:
 
 def log_posteriors(terms: Terms, weights: Floats, points: Floats) -> Floats:
     """(cell, point), for cells with these `weights`, each at its own `points`."""
-    step, total = max(4096 // points.shape[1], 1), np.empty(points.shape[:2])
+    step, total = max(16384 // points.shape[1], 1), np.empty(points.shape[:2])
     for start in range(0, len(points), step):
         own = np.moveaxis(points[start : start + step], 2, 0)
         table = terms(own.reshape(len(own), -1).T).reshape(-1, *own.shape[1:])

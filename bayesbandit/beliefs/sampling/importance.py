@@ -30,6 +30,8 @@ _MOST_SHARED, _PIECE = 2**17, 2**17
 _SHARING_PAYS = 0.15  # The share of the shared points that a typical cell finds effective.
 _BASKETS_PAY = 0.03  # Their draws are dear, but so is a cell that is left alone with discrete parameters.
 _STUCK = 0.006  # A share so small suggests that the proposal has shrunk before reaching the posteriors.
+# Costs are in nominal seconds: of a cell that is served by Gaussians, and of laying out their grid.
+_BY_GAUSSIANS, _LAYING_OUT = 1.5e-4, 0.08
 _FEW_LEFT = 24  # Cells too few to pay for a grid of Gaussians.
 _WITNESSES = 16  # Each cell's best shared points, which show a mode that its own Student-t has left.
 _OWN_SIZES = (0.5, 1.6, 2.2, 4, 10, 25)  # Points for each effective draw wanted, try by try.
@@ -44,8 +46,17 @@ class _Shared:
         self.efficiency = np.ones(len(summary.errors))  # Of each cell, as last measured.
         self.points, self.keys = np.zeros((0, adapter.space.size)), np.zeros(0)
         self.table, self.levels = np.zeros((self.weights.shape[1], 0), dtype=np.float32), np.zeros(0)
+        self.cost_of_point = 1e-8 * (3 * adapter.space.size + len(summary.rows))
+
+    def cost_alone(self, effective: int) -> float:
+        """Of a cell that no cheaper route serves."""
+        if self.adapter.space.discrete:
+            return 0.02
+        return (20 if self.adapter.shape.hierarchy else 3) * effective * self.cost_of_point
 
     def grow(self, size: int) -> None:
+        if size <= len(self.points):
+            return
         points, tables, keys = [self.points], [self.table], [self.keys]
         for start in range(len(self.points), size, 8192):
             points.append(self.proposal.draw(min(size - start, 8192), self.adapter.rng))
@@ -124,22 +135,12 @@ class Importance:
             if proposal is None:
                 break
             summary = adapter.summary(cells, adapter.probes(proposal))
-            if not turn and self.means and np.median(efficiency) < _SHARING_PAYS:
-                if not space.discrete and np.isfinite(summary.errors).any():
-                    cells = yield from self._by_structure(summary, proposal, self.means)
-                if space.discrete or np.median(efficiency) < _BASKETS_PAY:
-                    cells = yield from basket_samples(adapter, summary, cells, self.effective, self.draws)
-                if not len(cells):
-                    return
-                summary = summary.of(cells)
-            shared = _Shared(adapter, summary, proposal, self.means)
-            # In nominal seconds: what a point costs, and what a cell does if shared points fail it.
-            point = 1e-8 * (3 * space.size + len(summary.rows))
-            alone = (
-                0.02 if space.discrete else (20 if adapter.shape.hierarchy else 3) * self.effective * point
-            )
-            left = yield from self._from_shared(cells, shared, point, alone)
-            cells, mostly = cells[left], 2 * len(left) < len(cells)
+            shared, left = _Shared(adapter, summary, proposal, self.means), np.arange(len(cells))
+            if not turn and self.means:
+                left = yield from self._by_structure(shared, float(np.median(efficiency)), self.means)
+            tried, alone = len(left), shared.cost_alone(self.effective)
+            left = yield from self._from_shared(cells, left, shared, alone)
+            cells, mostly = cells[left], 2 * len(left) < tried
             if not len(cells):
                 return
             # Another shared sample must pay for its tuning, and the last must have served its share.
@@ -151,12 +152,29 @@ class Importance:
             yield from self.alone(np.array([cell]), start)
 
     def _by_structure(
-        self, summary: Summary, proposal: Proposal, means: Means
+        self, shared: _Shared, efficiency: float, means: Means
+    ) -> Generator[Sample, None, Ints]:
+        """Serve the cells that a small shared sample does not, if that pays. Returns the cells left."""
+        adapter, summary, cells = self.adapter, shared.summary, np.arange(self.adapter.cells)
+        smooth, pays = not adapter.space.discrete and np.isfinite(summary.errors).any(), True
+        if efficiency >= _SHARING_PAYS:
+            if not smooth:
+                return cells
+            cells = yield from self._from_shared(cells, cells, shared, _BY_GAUSSIANS)
+            pays = len(cells) * shared.cost_alone(self.effective) > _LAYING_OUT
+        if smooth and pays:
+            cells = yield from self._by_layout(cells, summary, shared.proposal, means)
+        if len(cells) and (adapter.space.discrete or efficiency < _BASKETS_PAY):
+            cells = yield from basket_samples(adapter, summary, cells, self.effective, self.draws)
+        return cells
+
+    def _by_layout(
+        self, cells: Ints, summary: Summary, proposal: Proposal, means: Means
     ) -> Generator[Sample, None, Ints]:
         """Block by block if the model separates, and otherwise by Gaussians. Returns the cells left."""
         adapter, broad = self.adapter, proposal.draw(BROAD, self.adapter.rng)
         ratios = adapter.terms(summary, broad, proposal)[0]
-        pooled, cells = adapter.pooled_draws(summary, broad, ratios), np.arange(adapter.cells)
+        pooled = adapter.pooled_draws(summary, broad, ratios)
         # Comparing blocks averages over both samples, so each can be smaller.
         separable = Separable(adapter, summary, self.effective // 2, self.draws, means)
         if adapter.model.context_example is None and separable.fits(pooled):
@@ -167,17 +185,16 @@ class Importance:
         return (yield from nested.samples(cells, broad, ratios, means))
 
     def _from_shared(
-        self, cells: Ints, shared: _Shared, point: float, alone: float
+        self, cells: Ints, places: Ints, shared: _Shared, alone: float
     ) -> Generator[Sample, None, Ints]:
-        """Double the sample while that pays, and serve each cell from the least that will do.
-
-        Returns the places of the cells left.
+        """Double the sample while that pays, and serve the `cells` at these `places` from the least that will
+        do. `alone` is what a cell costs otherwise. Returns the places left.
         """
-        efficiency, left = shared.efficiency, np.ones(len(cells), dtype=bool)
-        usable, size = (
-            shared.summary.errors < self.adapter.most_error,
-            1 << int(2.5 * self.effective).bit_length(),
-        )
+        if not len(places):
+            return places
+        efficiency, left = shared.efficiency, np.isin(np.arange(len(cells)), places)
+        usable, point = shared.summary.errors < self.adapter.most_error, shared.cost_of_point
+        size = max(1 << int(2.5 * self.effective).bit_length(), len(shared.points))
         while True:
             shared.grow(size)
             due = np.flatnonzero(left & usable & (efficiency * size >= self.effective))
@@ -190,7 +207,7 @@ class Importance:
             sizes, waiting = size * 2 ** np.arange(1, 6), efficiency[left & usable]
             gains = (waiting * sizes[:, None] >= self.effective).sum(axis=1) * (alone - 2e-9 * sizes)
             if 2 * size > _MOST_SHARED or not (gains > 2 * point * (sizes - size)).any():
-                if 4 * usable.sum() < len(cells):  # The cells still start from these points.
+                if 4 * usable[places].sum() < len(places):  # The cells still start from these points.
                     shared.grow(max(size, 2**14))
                 return np.flatnonzero(left)
             size *= 2

@@ -14,16 +14,16 @@ from bayesbandit.beliefs.sampling.adaptation import Adapter
 from bayesbandit.beliefs.sampling.grids import Gaussians, grid_for, log_posteriors
 from bayesbandit.beliefs.sampling.mixture import DOF, random_turn, student_points
 from bayesbandit.beliefs.sampling.proposals import Proposal
-from bayesbandit.beliefs.sampling.samples import Means, Sample, weighed
-from bayesbandit.beliefs.sampling.stencils import LOG_WEIGHTS, normal_sample, stencil
+from bayesbandit.beliefs.sampling.samples import Image, Means, Sample, pieces, weighed
+from bayesbandit.beliefs.sampling.stencils import FEWEST, LOG_WEIGHTS, normal_sample, stencil
 from bayesbandit.beliefs.sampling.summaries import Summary
 from bayesbandit.beliefs.sampling.target import log_prior
 from bayesbandit.checks import Bools, Floats, Ints
 from bayesbandit.kernels.nested import mass_outside
 
 BROAD, _MORE, _PILOTS = 2048, 4, 48
-_TRIAL, _CELLS, _PIECE = 32, 200, 2**15  # The cells that try the route; then cells and points at a time.
-_KNOWN, _WHOLE = (64, 128, 256, 512), (2, 4)  # Weights to foretell from; points for each effective draw.
+_TRIAL, _CELLS = 32, 192  # The cells that try the route, and then those at a time.
+_KNOWN, _WHOLE = (FEWEST, 128, 256, 512), (2, 4)  # Weights to foretell from; points for each effective draw.
 _REFITTED = (0.5, 1.0)  # The sd of log weights above which a cell is refitted, try by try.
 _MISS, _MOST_MISS = 0.07, 0.2  # In a log weight: for each root of a dimension, since misses then spread out.
 _FAR, _MOST_LOST = 6.5, 0.01  # In posterior sds, and the share of the posterior that may lie farther.
@@ -93,7 +93,11 @@ class Nested:
             rising = np.sort(new := places[start:stop])
             points, peaks = gaussians.placed(due, units[rising], noise[:, rising])
             own = self._log_posteriors(cells[due], points) - peaks + (noise[:, rising] ** 2).sum(axis=0) / 2
-            return points, own[:, np.searchsorted(rising, new)]
+            back = np.searchsorted(rising, new)
+            return points[:, back], own[:, back]
+
+        def placed(own: Ints, some: Ints) -> Floats:
+            return self.warp.applied(gaussians.placed(own[some], units, noise)[0], False)[0]
 
         if len(doubtful := np.flatnonzero(~gaussians.resolved())):
             gaussians.measure_peaks(doubtful, partial(self._log_posteriors, cells[doubtful]))
@@ -105,6 +109,7 @@ class Nested:
                 points[off], log_weights[off] = weigh(due[off], 0, _KNOWN[0])
         evidence = gaussians.log_evidence(due) + np.median(log_weights, axis=1)
         kept = self._nothing_lost(cells[due], points, gaussians.grid.free, evidence)
+        fewest, first = self.warp.applied(points, False)[0], due
         due, log_weights, tolerance = due[kept], log_weights[kept], min(_MISS * size**0.5, _MOST_MISS)
         for known in _KNOWN:
             if known > _KNOWN[0]:
@@ -112,14 +117,14 @@ class Nested:
             few = stencils(known, LOG_WEIGHTS)
             with np.errstate(invalid="ignore", over="ignore"):
                 misses = np.sqrt((few.misses(log_weights) ** 2).mean(axis=1))
-            for part in _pieces(np.flatnonzero(misses < tolerance), self.draws):
+            for part in pieces(np.flatnonzero(misses < tolerance), self.draws // 4):
                 reached, good, picks = weighed(
                     few.extended(log_weights[part]), self.effective, self.draws, rng
                 )
                 whole.append(np.delete(due[part], good))
                 if len(own := due[part[good]]):
-                    points = self.warp.applied(gaussians.placed(own, units, noise)[0], False)[0]
-                    yield Sample(cells[own], points, picks, reached[good], self.pooled, stencils)
+                    points, image = fewest[np.searchsorted(first, own)], Image(stencils, partial(placed, own))
+                    yield Sample(cells[own], points, picks, reached[good], self.pooled, image)
             hopeful = (misses >= tolerance) & (misses < tolerance * (_KNOWN[-1] / known) ** 0.7)
             whole.append(due[~hopeful & ~(misses < tolerance)])
             due, log_weights = due[hopeful], log_weights[hopeful]
@@ -132,7 +137,7 @@ class Nested:
         size, rng = len(gaussians.grid.free), self.adapter.rng
         for count in (factor * self.effective for factor in _WHOLE):
             again = [due[:0]]
-            for part in _pieces(due, count):
+            for part in pieces(due, count):
                 noise = student_points(size, count, DOF, rng, ordered=True).T
                 points, peaks = gaussians.placed(part, (np.arange(count) + rng.random()) / count, noise)
                 log_weights = self._log_posteriors(cells[part], points) - peaks
@@ -169,8 +174,3 @@ class Nested:
 @np.errstate(invalid="ignore", over="ignore")
 def _spreads(log_weights: Floats) -> Floats:
     return log_weights.std(axis=1)
-
-
-def _pieces(cells: Ints, points: int) -> list[Ints]:
-    step = max(_PIECE // points, 1)
-    return [cells[start : start + step] for start in range(0, len(cells), step)]

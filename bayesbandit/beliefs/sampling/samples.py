@@ -17,19 +17,32 @@ type Means = Callable[[Floats], Floats]
 
 
 @dataclass
+class Image:
+    """Each cell's points as a smooth image of one normal sample, which are placed only if they are needed."""
+
+    stencil: Callable[[int, tuple[float, ...]], Stencil]  # `stencils.stencil`, given its last two arguments.
+    placed: Callable[[Ints], Floats]  # All the points of some of a sample's cells.
+
+
+@dataclass
 class Sample:
     cells: Ints
     points: Floats  # (cell or 1, point, coordinate)
     picks: Any  # (cell, draw), among the points
     effective: Floats
     pooled: Floats | None = None  # Draws of all the cells that are being fitted, in a random order.
-    # Where each cell's points are a smooth image of a normal sample: `stencil`, given its last two arguments.
-    stencils: Callable[[int, tuple[float, ...]], Stencil] | None = None
+    image: Image | None = None  # With one, `points` has only those of the smallest stencil.
     of_means: bool = False  # The points are the `Means` themselves.
 
     def drawn(self) -> Floats:
         """(cell, draw, coordinate)."""
         return self.points[np.arange(len(self.cells))[:, None] % len(self.points), self.picks]
+
+
+def pieces(cells: Ints, points: int) -> list[Ints]:
+    """Of cells with so many `points` each, few enough to stay in the processor's cache."""
+    step = max(2**15 // points, 1)
+    return [cells[start : start + step] for start in range(0, len(cells), step)]
 
 
 def levels_of(terms: Floats) -> Floats:

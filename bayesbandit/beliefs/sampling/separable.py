@@ -25,6 +25,7 @@ _LARGEST_BLOCK, _PROBES, _PILOTS, _CELLS = 4, 48, 48, 16
 _NODES, _MOST_EXPLAINED = 12, 0.5  # Steps so coarse would show in a comparison that the grid decides.
 _ONE_WIDE_IN, _WIDER = 8, 4.0  # An arm with next to no data has mass far from where the other cells do.
 _SIZES = {1: (2048, 6144, 20480, 65536), _NODES: (768, 2560, 8192)}  # Points at each node, round by round.
+_STRETCH = 1.25  # Of each further round, for cells that lie off centre. They then need fewer points.
 
 
 @dataclass
@@ -82,6 +83,7 @@ class Separable:
         self.anchors[:, self.shared] = nodes[:, None]
         self.log_priors = log_prior(self.adapter.model, self.anchors)[0]
         self.log_nodes = self.log_priors + np.log(widths)
+        self.stretch = 1.0
         pilots = self.adapter.rng.permutation(len(self.summary.errors))[:_PILOTS]
         try:
             for block in self.blocks:
@@ -94,6 +96,9 @@ class Separable:
                 self._fit(block, own.table.points.reshape(weights.size, -1), weights.ravel())
         except np.linalg.LinAlgError:
             return False
+        # Where cells differ in their numbers of patients, those that fall short are as often narrow.
+        efficiencies = [self._weighed(block, pilots, 0).effective.max(axis=1) for block in self.blocks]
+        self.stretch = _STRETCH if np.median(efficiencies) > self.sizes[0] / 6 else 1.0
         return True
 
     def _fit(self, block: Block, points: Floats, weights: Floats) -> None:
@@ -105,17 +110,18 @@ class Separable:
         block.centres = mean[block.coordinates] + (self.anchors - mean)[:, self.shared] @ slopes
         block.root, block.tables = np.linalg.cholesky((gaps.T * weights) @ gaps), {}
 
-    def _table(self, block: Block, size: int) -> Table:
+    def _table(self, block: Block, size: int, stretch: float) -> Table:
         def placed(noise: Floats, nodes: slice) -> Floats:
-            points = self.anchors[nodes, None].repeat(size, axis=1)
-            points[..., block.coordinates] = block.centres[nodes, None] + noise @ block.root.T
-            return points
+            points = self.anchors[nodes].T[..., None].repeat(size, axis=2)
+            gaps = stretch * block.root @ noise.T
+            points[block.coordinates] = block.centres[nodes].T[..., None] + gaps[:, None]
+            return points.transpose(1, 2, 0)
 
         noise = student_points(len(block.coordinates), size, DOF, self.adapter.rng)
         noise[: size // _ONE_WIDE_IN] *= _WIDER
         if len(block.outputs):
             (middle,) = placed(noise, slice(len(self.anchors) // 2, len(self.anchors) // 2 + 1))
-            noise = noise[np.argsort(self.means(middle)[:, block.outputs[0]])]
+            noise = noise.take(np.argsort(self.means(middle)[:, block.outputs[0]]), axis=0)
         points, own = placed(noise, slice(None)), self.summary.at(block.rows)
         terms, usable = self.adapter.log_terms(own, points.reshape(-1, points.shape[2]))
         terms[-1] -= (self.log_priors[:, None] + _log_proposal(noise)).ravel()
@@ -125,11 +131,12 @@ class Separable:
 
     def _weighed(self, block: Block, cells: Ints, turn: int) -> Weighing:
         if turn not in block.tables:
-            block.tables[turn] = self._table(block, self.sizes[turn])
+            stretch = self.stretch**turn
+            block.tables[turn] = self._table(block, int(self.sizes[turn] / stretch) // 64 * 64, stretch)
         table, shape = block.tables[turn], (len(cells), len(self.anchors))
         counts = np.ones((len(cells), len(table.terms)), dtype=np.float32)
         counts[:, :-1] = self.summary.weights[cells][:, block.rows]
-        weights, *totals = exponentiated((counts @ table.terms).reshape(-1, self.sizes[turn]))
+        weights, *totals = exponentiated((counts @ table.terms).reshape(-1, table.points.shape[1]))
         tops, sums, effective = (x.reshape(shape) for x in totals)
         return Weighing(table, weights.reshape(*shape, -1), sums, tops + np.log(sums), effective)
 
@@ -188,9 +195,9 @@ class Separable:
 
 
 def _log_proposal(noise: Floats) -> Floats:
-    squares, size = (noise**2).sum(axis=1) / DOF, noise.shape[1]
-    narrow, wide = (-(DOF + size) / 2 * np.log1p(squares / x**2) - size * np.log(x) for x in (1.0, _WIDER))
-    return np.logaddexp(narrow + np.log(_ONE_WIDE_IN - 1), wide)
+    squares, size = np.einsum("pc,pc->p", noise, noise) / DOF, noise.shape[1]
+    narrow, wide = ((1 + squares / x**2) ** (-(DOF + size) / 2) / x**size for x in (1.0, _WIDER))
+    return np.log((_ONE_WIDE_IN - 1) * narrow + wide)
 
 
 def _separated(

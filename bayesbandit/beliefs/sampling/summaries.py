@@ -8,6 +8,7 @@ numerical rank, so a skeleton of a few rows and points reproduces it (Goreinov, 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -16,13 +17,19 @@ from bayesbandit.beliefs.likelihood import CONTEXT, KIND, OUTPUT, REPEATS, REWAR
 from bayesbandit.beliefs.records import runs
 from bayesbandit.beliefs.sampling.samples import IMPOSSIBLE
 from bayesbandit.checks import Floats, Ints
-from bayesbandit.kernels.summaries import extreme_rows, owner_sums, skeleton, spread_over_nodes
-from bayesbandit.kernels.weights import order_by_owner
+from bayesbandit.kernels.summaries import (
+    extreme_rows,
+    owner_sums,
+    skeleton,
+    sorted_by_kind,
+    spread_over_nodes,
+)
 
 type Function = Callable[[Values, Floats], Floats]
 """Of parameter values and rows of one output and kind; it gives (row, point)."""
 
 _FEW_ROWS, _MOST_NODES, _MOST_RANK = 16, 512, 100
+_ROWS_TO_SPREAD = 80  # In a cell. Fewer are sooner evaluated one by one.
 _TRAINING_ROWS = 4  # For each probe.
 _TRAINING_CELLS, _CHECKS = 12, 6
 _LEAST_FALL = 15.0  # Where a real row is this much less likely than at the probes, no cell has mass.
@@ -79,21 +86,22 @@ class Group:
 
     @cached_property
     def counted(self) -> tuple[Floats, Floats, bool] | None:
-        """Shared rows, each cell's count of them, and whether that is exact. None if contexts are too varied.
+        """Shared rows, each cell's count of them, and whether that is exact. None if the rows are too varied.
 
-        Many different rewards are spread over the nearest two of a fine set of nodes.
+        Where cells are long, rewards with no context are spread over the nearest two of a fine set of nodes.
         """
         plain, rows = self.rows.shape[1] == CONTEXT, self.rows
         if not len(rows):
             return rows, np.zeros((self.cells, 0)), True
-        if not plain and len(np.unique(_keys(rows[:4096]))) > _MOST_NODES:
+        spreading_pays = plain and len(rows) > _ROWS_TO_SPREAD * self.cells
+        if not spreading_pays and len(np.unique(_keys(rows[:4096]))) > _MOST_NODES:
             return None
         keys = np.ascontiguousarray(rows[:, REWARD]) if plain else _keys(rows)
         ordered = np.sort(keys)
         changes = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
         nodes = ordered[np.append(0, changes)]
         if not (exact := len(nodes) <= _MOST_NODES):
-            if not plain:
+            if not spreading_pays:
                 return None
             # Nodes crowd into the tails. An atom's neighbours are nodes too, since its density is no limit.
             ranks = (
@@ -125,8 +133,9 @@ class Group:
         A `relative` one is so up to a constant for each cell, which is all that a log likelihood needs.
         """
         found = self._summary(function, probes, tolerance, relative)
-        if _FAILED * tolerance < np.median(found.errors) < np.inf and len(found.rows) < _MOST_RANK:
-            # One check point out in a tail fails all the cells. It becomes one to learn from.
+        failed = np.isfinite(found.errors) & (found.errors > _FAILED * tolerance)
+        if 4 * failed.sum() > self.cells and len(found.rows) < _MOST_RANK:
+            # One check point out in a tail fails many cells. It becomes one to learn from.
             turned = {name: np.roll(x, _CHECKS + 1, axis=0) for name, x in probes.items()}
             return self._summary(function, turned, tolerance, relative)
         return found
@@ -200,12 +209,10 @@ def _keys(rows: Floats) -> Floats:
     return keys
 
 
-def grouped(owners: Ints, rows: Floats, cells: int) -> list[Group]:
-    """`owners` must be in order."""
-    kinds = (rows[:, KIND] * (rows[:, OUTPUT].max(initial=0) + 1) + rows[:, OUTPUT]).astype(np.int64)
-    order, starts = order_by_owner(kinds, int(kinds.max(initial=0)) + 1)
-    parts = filter(len, np.split(order, starts[1:]))
-    return [Group(owners[own], rows.take(own, axis=0), cells) for own in parts]
+def grouped(owners: Ints, places: Ints, rows: Floats, cells: int, outputs: int) -> list[Group]:
+    """Of the `rows` at these `places`, whose `owners` must be in order."""
+    own, table, starts = sorted_by_kind(owners, places, rows, KIND, OUTPUT, outputs)
+    return [Group(own[a:b], table[a:b], cells) for a, b in pairwise(starts.tolist()) if a < b]
 
 
 def crossed(values: Values, rows: Floats) -> tuple[Values, Floats, bool]:

@@ -141,5 +141,7 @@ def _learn(interim: InterimData, planes: Any, period: int) -> None:
     interim.lost += np.asarray(lost, dtype=np.int64)
     if isinstance(interim.model.outcome, Ordinal):
         interim.add_levels(np.stack(statistics, axis=-1), period)
-    else:
+    elif interim.model.summable:
         interim.add_summaries(count, statistics[0], statistics[1], period)
+    else:  # Binary, with no closed form.
+        interim.add_levels(np.stack([count - statistics[0], statistics[0]], axis=-1), period)

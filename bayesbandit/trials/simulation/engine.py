@@ -9,7 +9,7 @@ import numpy as np
 from bayesbandit.beliefs import SIMULATED_LOOKS, SIMULATED_STEPS, Feedback, build_belief
 from bayesbandit.checks import Bools, suggestion
 from bayesbandit.kernels.random import Random, child_seed
-from bayesbandit.outcomes import Ordinal
+from bayesbandit.outcomes import Binary, Ordinal
 from bayesbandit.parallel.blocks import Block, Report
 from bayesbandit.trials.allocation.policy import PolicyDriver
 from bayesbandit.trials.design.endpoints import concerning
@@ -46,7 +46,7 @@ class Trial:
             singly = scenario.accrual or self.schedule.censoring or allocation.restricted or rules.policy
             singly = singly or self.design.inference.weighted or self.design.inference.rerandomisations
             singly = singly or predicts_by_refits(rules, self.schedule) or rules.allocation.escalates
-            counted = isinstance(rules.outcome, Ordinal) and not (rules.features or rules.conjugate)
+            counted = isinstance(rules.outcome, Binary | Ordinal) and not (rules.features or rules.conjugate)
             self.summed = (rules.summable or counted) and self.truth.summable and not singly
             self.null = self._probe()
         except ValueError as error:
