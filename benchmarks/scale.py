@@ -4,25 +4,27 @@ Name some of cores, first_use, memory and overheads to run only those.
 """
 
 import os
-import pickle
 import resource
 import subprocess
 import sys
 import tempfile
 import time
+from unittest import mock
 
 import numpy as np
 from timing import cpu_seconds, duration, optional, show
 from trials import FOUR_ARMS
 
 import bayesbandit as bb
-from bayesbandit.parallel import blocks
+from bayesbandit.parallel import blocks, dispatch, remote
 from bayesbandit.parallel.checkpoints import Checkpoint
+from bayesbandit.parallel.packing import Packing, unpacked
 from bayesbandit.trials.rules import Rules
 from bayesbandit.trials.simulation.engine import Trial
 from bayesbandit.trials.simulation.results import Results
-from bayesbandit.trials.simulation.runs import gathered, pooled
+from bayesbandit.trials.simulation.runs import MeasuredTrials, gathered, pooled
 
+_HASTE = 32  # Blocks and tasks both pass so much faster, so that two workers deliver as 64 would.
 TRIALS = f"bb.trials.Design(**{FOUR_ARMS}).simulate"
 RACE = (
     "bb.simulate(dict.fromkeys(range(10), bb.arms.beta_bernoulli()), bb.policies.UCB1(), "
@@ -100,34 +102,48 @@ def memory():
         print(f"{name}: {peak / 2**20:.0f} MB at the peak")
 
 
-def overheads(count=1000):
+def overheads(count=2000):
     """What this process, which also hosts the scheduler, spends on each block of 2,500 trials."""
     design = bb.trials.Design(**FOUR_ARMS)
-    trial, parts = Trial(Rules(design), "no_effect"), blocks.split(2500 * count, 2500, 1)
-    show("Simulating a block", cpu_seconds(lambda: trial(parts[0], lambda share: None)))
-    packed = pickle.dumps(outcome := trial(parts[0], lambda share: None))
-    print(f"Its result is {len(packed) / 1000:.0f} kB.")
+    work, parts = MeasuredTrials([Trial(Rules(design), "no_effect")]), blocks.split(2500 * count, 2500, 1)
+    show("Simulating a block", simulating := cpu_seconds(lambda: Packing(work)(parts[1], lambda share: None)))
+    content = Packing(work)(parts[1], lambda share: None)
+    print(f"Its result is {len(content) / 1000:.0f} kB.")
 
     def merge():
-        gathered({"d": design}, {("d", "no_effect"): pooled(pickle.loads(packed) for _ in parts)})
+        results = pooled((unpacked(content, Results) for _ in parts), 2500 * count)
+        gathered({"d": design}, {("d", "no_effect"): results})
 
-    show("Merging it and working out the metrics", cpu_seconds(merge, 1) / count)
-    with tempfile.TemporaryDirectory() as folder:
-        saved = Checkpoint(folder, trial, Results)
-        show(
-            "Saving it in a checkpoint",
-            cpu_seconds(lambda: [saved.save(part, outcome) for part in parts], 1) / count,
-        )
-    if not (distributed := optional("distributed")):
-        return
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with distributed.Client(n_workers=2, threads_per_worker=1, **local) as client:
+    def save():
+        with tempfile.TemporaryDirectory() as folder:
+            saved = Checkpoint(folder, work)
+            for part in parts:
+                if part not in saved:
+                    saved.save(part, content)
 
-        def fetch():
-            for _ in blocks.run_blocks(lambda block, report: outcome, parts, "", None, client, False):
-                pass
+    serial = {"Merging it and working out the metrics": cpu_seconds(merge)}
+    serial["Saving it in a checkpoint, and removing that"] = cpu_seconds(save)
+    if distributed := optional("distributed"):
+        local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+        with (
+            distributed.Client(n_workers=2, threads_per_worker=1, **local) as client,
+            mock.patch.object(dispatch, "_TASK_SECONDS", dispatch._TASK_SECONDS / _HASTE),
+        ):
 
-        show("Scheduling and fetching it on Dask", cpu_seconds(fetch, 1) / count)
+            def copied(block, report):
+                time.sleep(simulating / _HASTE)
+                return bytes(bytearray(content))
+
+            def fetch():
+                job = dispatch.Job(copied, parts, lambda done: None)
+                with dispatch.keeping_memory():
+                    for _ in remote.run(job, client):
+                        pass
+
+            serial["Scheduling and fetching it on Dask"] = cpu_seconds(fetch)
+    for name, seconds in serial.items():
+        show(name, seconds / count)
+    print(f"That can keep {simulating * count / sum(serial.values()):.0f} cores busy.")
 
 
 if __name__ == "__main__":

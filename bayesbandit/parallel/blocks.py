@@ -11,7 +11,8 @@ from bayesbandit import progress
 from bayesbandit.checks import brief, whole_number
 from bayesbandit.parallel import local, remote
 from bayesbandit.parallel.checkpoints import Checkpoint, Folder, recorded_seed
-from bayesbandit.parallel.dispatch import Block, Job, Report, Work, one_thread
+from bayesbandit.parallel.dispatch import Block, Job, Report, Work, keeping_memory, one_thread
+from bayesbandit.parallel.packing import Packing, unpacked
 
 __all__ = ["MOST_REPLICATES", "Block", "Folder", "Report", "resolved_seed", "run_blocks", "split"]
 
@@ -54,26 +55,30 @@ def run_blocks[T](
             f"not {brief(executor)}."
         )
     cores = local.cores() if workers is None else whole_number("workers", workers, 1)
-    saved = None if checkpoint is None else Checkpoint(checkpoint, work, result_type)
+    saved = None if checkpoint is None else Checkpoint(checkpoint, work)
+    packs = saved is not None or (executor is not None and result_type is not None)
     places = [place for place, block in enumerate(blocks) if saved is None or block not in saved]
     if len(places) < len(blocks):
         description += " (resumed)"
     with (
         progress.bar(description, sum(block.size for block in blocks), show_progress) as advance,
         one_thread(),
+        keeping_memory(),
     ):
-        job, wanted = Job(work, [blocks[place] for place in places], advance), set(places)
+        job = Job(Packing(work) if packs else work, [blocks[place] for place in places], advance)
+        wanted = set(places)
         advance(sum(block.size for block in blocks) - job.size)
-        early: dict[int, T] = {}
+        early: dict[int, Any] = {}
         with closing(local.run(job, cores) if executor is None else remote.run(job, executor)) as finished:
             for place, block in enumerate(blocks):
                 if saved is not None and place not in wanted:
                     if (kept := saved.load(block)) is None:  # Its file is damaged.
-                        saved.save(block, kept := work(block, lambda share: None))
+                        kept = Packing(work)(block, lambda share: None)
+                        saved.save(block, kept)
                     early[place] = kept
                 while place not in early:
                     number, result = next(finished)
                     early[places[number]] = result
                     if saved is not None:
                         saved.save(job.blocks[number], result)
-                yield early.pop(place)
+                yield unpacked(early.pop(place), result_type) if packs else early.pop(place)

@@ -1,9 +1,9 @@
 """Finished blocks in a folder, each in a file whose name says all that the block's result depends on.
 
-`checkpoint.json` holds the format and the latest seed. A block is an .npz of plain arrays: never a pickle.
+`checkpoint.json` holds the format and the latest seed. A block's file holds its name and its `packed` result.
 """
 
-import dataclasses
+import hashlib
 import json
 import os
 import re
@@ -11,11 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bayesbandit.checks import brief
 from bayesbandit.parallel.dispatch import Block
-from bayesbandit.results.files import replacing, versions
+from bayesbandit.parallel.packing import is_whole
+from bayesbandit.results.files import replacing, versions, writing
 from bayesbandit.store.fingerprint import digest
 from bayesbandit.store.origins import own_source
 
@@ -23,7 +22,7 @@ type Folder = str | os.PathLike[str] | None
 
 FORMAT_VERSION = 1
 _RECORD = "checkpoint.json"
-_OWN_FILE = re.compile(r"\.?(checkpoint\.json|block-[0-9a-f]{32}\.npz)(\.[0-9a-f]{8}\.(json|npz))?")
+_OWN_FILE = re.compile(r"\.?(checkpoint\.json|block-[0-9a-f]{32}\.\w{3})(\.[0-9a-f]{8}\.\w+)?")
 
 
 def _path(folder: Any) -> Path:
@@ -60,48 +59,34 @@ def discard(folder: Path) -> None:
 class Checkpoint:
     """The saved blocks of one piece of work, in this release. Nothing is written until a block is."""
 
-    def __init__(self, folder: Folder, work: Any, result_type: type | None) -> None:
-        self.folder, self.seed, self.result_type = _path(folder), recorded_seed(folder), result_type
+    def __init__(self, folder: Folder, work: Any) -> None:
+        self.folder, self.seed = _path(folder), recorded_seed(folder)
         self.work = digest((FORMAT_VERSION, own_source(), versions(), work))
+        self.present = {file.name for file in self.folder.glob("block-*")}
 
     def _name(self, block: Block) -> str:
-        seed = block.seed.entropy, block.seed.spawn_key
-        return f"block-{digest((self.work, block.task, block.number, block.size, seed))}.npz"
+        key = self.work, block.task, block.number, block.size, block.seed.entropy, block.seed.spawn_key
+        return f"block-{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.bin"
 
     def __contains__(self, block: Block) -> bool:
-        return (self.folder / self._name(block)).is_file()
+        return self._name(block) in self.present
 
-    def save(self, block: Block, result: Any) -> None:
+    def save(self, block: Block, content: bytes) -> None:
+        """In place, and with no wait for the disk: a file that is left half written fails its checksum."""
         if block.seed.entropy != self.seed:
             with replacing(self.folder / _RECORD) as draft:
                 record = {"bayesbandit_checkpoint": FORMAT_VERSION, "seed": str(block.seed.entropy)}
                 draft.write_text(json.dumps(record))
             self.seed = int(record["seed"])  # type: ignore[call-overload]
-        arrays: dict[str, Any] = {}
+        path = self.folder / (name := self._name(block))
+        with writing(path), path.open("wb") as file:
+            file.writelines([name.encode(), content])
 
-        def outline(value: Any) -> Any:
-            if isinstance(value, np.ndarray | np.generic):
-                arrays[name := f"array{len(arrays)}"] = value
-                return [name]
-            return {key: outline(x) for key, x in value.items()} if isinstance(value, dict) else value
-
-        fields = vars(result) if dataclasses.is_dataclass(result) else result
-        text = json.dumps({"name": self._name(block), "result": outline(fields)})
-        with replacing(self.folder / self._name(block)) as draft:
-            np.savez(draft, allow_pickle=False, outline=np.frombuffer(text.encode(), np.uint8), **arrays)
-
-    def load(self, block: Block) -> Any:
-        """None if the file is damaged, which the archive's checksums show."""
-
-        def filled(value: Any) -> Any:
-            if isinstance(value, list):
-                return arrays[value[0]]
-            return {key: filled(x) for key, x in value.items()} if isinstance(value, dict) else value
-
-        path = self.folder / self._name(block)
-        with suppress(Exception), path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-            record = json.loads(arrays["outline"].tobytes())
-            if record["name"] == path.name and arrays.zip.testzip() is None:
-                result = filled(record["result"])
-                return result if self.result_type is None else self.result_type(**result)
+    def load(self, block: Block) -> bytes | None:
+        """None if the file is damaged."""
+        with suppress(OSError):
+            name = self._name(block)
+            found = (self.folder / name).read_bytes()
+            if found.startswith(name.encode()) and is_whole(content := found[len(name) :]):
+                return content
         return None

@@ -16,6 +16,8 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from bayesbandit.parallel.memory import memory_kept
+
 type Report = Callable[[float], None]
 """Told the share of a block that has just been done."""
 type Work[T] = Callable[[Block, Report], T]
@@ -23,7 +25,7 @@ type Finished = Generator[tuple[int, Any]]
 """Each result with its block's place in the job, in any order."""
 
 _TICK = 0.1
-_TASK_SECONDS = 1.0  # Scheduling a task takes milliseconds, which a large cluster would wait for.
+_TASK_SECONDS = 2.0  # Scheduling a task takes milliseconds, which a large cluster would wait for.
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,7 @@ def completed(job: Job, submit: Callable[[list[int], bool], Any], slots: Callabl
             if (answer := future.result()) is None:
                 send(own, True)
                 continue
-            together = int(np.clip(_TASK_SECONDS * len(own) / (answer.seconds + 1e-9), 1, 2 * len(own)))
+            together = int(np.clip(_TASK_SECONDS * len(own) / (answer.seconds + 1e-9), 1, 4 * len(own)))
             for text, category, file, line in answer.warned:
                 warnings.warn_explicit(text, category, file, line, registry=registry)
             yield from map(job.finish, own, answer.results)
@@ -155,6 +157,7 @@ def _limited() -> Any:
 
 # The threads of BLAS would compete with the workers, and their number changes how sums round.
 one_thread = _Shared(_limited)
+keeping_memory = _Shared(memory_kept)
 _recording = _Shared(lambda: warnings.catch_warnings(record=True))
 
 
@@ -180,7 +183,7 @@ def timed[T](run: Callable[[T], Any], blocks: list[T]) -> Answer:
 
 def answered[T](run: Callable[[T], Any], blocks: list[T]) -> Answer:
     """Run blocks for another process."""
-    with one_thread(), _recording() as caught:
+    with one_thread(), keeping_memory(), _recording() as caught:
         answer, warned = timed(run, blocks), caught[:]
         del caught[: len(warned)]
     answer.warned = [(str(w.message), _built_in(w.category), w.filename, w.lineno) for w in warned]

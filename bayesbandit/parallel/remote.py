@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import secrets
 import sys
 import threading
@@ -17,7 +18,6 @@ import cloudpickle
 from bayesbandit.checks import brief
 from bayesbandit.parallel.dispatch import (
     Answer,
-    Block,
     Finished,
     Job,
     Work,
@@ -61,7 +61,7 @@ def run(job: Job, executor: Any) -> Finished:
     def submit(places: list[int], again: bool) -> Any:
         """Which worker will take a block is unknown, so one that lacks the work asks for it."""
         enclosed = again or places[0] < slots or len(parcel[1]) < _SMALL
-        return executor.submit(task, [job.blocks[x] for x in places], parcel if enclosed else None)
+        return executor.submit(task, _listed(job, places), parcel if enclosed else None)
 
     yield from completed(job, submit, lambda: slots)
 
@@ -76,19 +76,24 @@ def _on_dask(job: Job, client: Any, task: Any, parcel: Parcel) -> Finished:
         nonlocal counted, threads
         if time.monotonic() > counted + 5:  # A cluster may grow.
             counted, threads = time.monotonic(), sum(client.nthreads().values())
-        return 2 * max(threads, 4)
+        return max(threads, 4)
 
     def submit(places: list[int], again: bool) -> Any:
-        return client.submit(task, [job.blocks[x] for x in places], shipped, key=(name, places[0]))
+        return client.submit(task, _listed(job, places), shipped, key=(name, places[0]))
 
     yield from completed(job, submit, slots)
+
+
+def _listed(job: Job, places: list[int]) -> bytes:
+    """Sealed, or a scheduler would rebuild and search each block."""
+    return pickle.dumps([job.blocks[place] for place in places])
 
 
 def _process() -> tuple[str, int]:
     return _PROCESS, os.getpid()
 
 
-def run_task(key: str, sender: tuple[str, int], blocks: list[Block], parcel: Parcel | None) -> Answer | None:
+def run_task(key: str, sender: tuple[str, int], blocks: bytes, parcel: Parcel | None) -> Answer | None:
     with _lock:
         if key not in _unpacked:
             if parcel is None:
@@ -97,7 +102,7 @@ def run_task(key: str, sender: tuple[str, int], blocks: list[Block], parcel: Par
             if len(_unpacked) > _MOST_KEPT:
                 del _unpacked[next(iter(_unpacked))]
         run = partial(on_one_thread, _unpacked[key], report=lambda share: None)
-    return (timed if sender == _process() else answered)(run, blocks)
+    return (timed if sender == _process() else answered)(run, pickle.loads(blocks))
 
 
 def _opened(parcel: Parcel) -> Work[Any]:

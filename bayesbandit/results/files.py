@@ -51,7 +51,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yields a file to write, which takes the place of `path` only once it is whole."""
     target = Path(path)
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}{target.suffix}")
-    try:
+    with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield draft
@@ -60,6 +60,13 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(target: Path) -> Iterator[None]:
+    """Words a failure to write."""
+    try:
+        yield
     except OSError as error:
         raise ValueError(
             f"Cannot write {target}: {os.strerror(error.errno) if error.errno else error}."

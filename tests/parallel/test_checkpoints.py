@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -84,10 +85,10 @@ def test_other_runs_are_not_mixed_in(tmp_path, ran, monkeypatch):
 
 def test_damaged_swapped_and_pickled_blocks_are_run_again(tmp_path, ran):
     whole = simulate(tmp_path, 1)
-    cut, flipped, swapped, pickled, good, _ = sorted(tmp_path.glob("*.npz"))
+    cut, flipped, swapped, pickled, good, _ = sorted(tmp_path.glob("block-*"))
     cut.write_bytes(cut.read_bytes()[:5000])
     content = bytearray(flipped.read_bytes())
-    content[content.index(b"NUMPY", len(content) // 2) + 122] ^= 1  # In an array's data, not in a header.
+    content[len(content) // 2] ^= 1
     flipped.write_bytes(content)
     swapped.write_bytes(good.read_bytes())
 
@@ -95,7 +96,7 @@ def test_damaged_swapped_and_pickled_blocks_are_run_again(tmp_path, ran):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "sprung"),)
 
-    np.savez(pickled, outline=np.array(Trap()))
+    pickled.write_bytes(pickled.name.encode() + pickle.dumps(Trap()))
     ran.clear()
     xr.testing.assert_identical(simulate(tmp_path, 1), whole)
     assert len(ran) == 4 and not (tmp_path / "sprung").exists()
@@ -120,7 +121,7 @@ def test_a_simulation_and_a_calibration_resume(tmp_path):
     arms = dict.fromkeys("ab", bb.arms.beta_bernoulli())
     race = (arms, bb.policies.EpsilonGreedy(), bb.environments.Prior(), 20, 2500)
     first = bb.simulate(*race, checkpoint=tmp_path)
-    next(tmp_path.glob("*.npz")).unlink()
+    next(tmp_path.glob("block-*")).unlink()
     xr.testing.assert_identical(first, bb.simulate(*race, checkpoint=tmp_path))
     options = {"replicates": 1000, "method": "simulation", "levels": [0.3], "checkpoint": tmp_path}
     found, count = bb.trials.calibrate(DESIGN, 0.1, **options), len(list(tmp_path.iterdir()))

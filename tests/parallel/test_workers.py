@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -83,7 +84,7 @@ def test_a_run_outlives_a_killed_worker(route):
 def test_a_worker_on_another_python_is_refused():
     theirs = json.loads(versions()) | {"python": "3.99.0"}
     with pytest.raises(ValueError, match=r"started with 3\.99\.0.*bytecode"):
-        remote.run_task("other", ("", 0), BLOCKS[:1], (json.dumps(theirs), b""))
+        remote.run_task("other", ("", 0), pickle.dumps(BLOCKS[:1]), (json.dumps(theirs), b""))
 
 
 def test_a_library_imported_after_or_during_a_run_keeps_to_one_thread():
@@ -156,7 +157,7 @@ def test_refusals(monkeypatch):
             table(executor=executor)
     older = json.dumps(json.loads(remote.versions()) | {"numpy": "1.0"})
     with pytest.raises(ValueError, match=r"numpy .* started with 1\.0"):
-        remote.run_task("key", ("", 0), BLOCKS[:1], (older, b""))
+        remote.run_task("key", ("", 0), pickle.dumps(BLOCKS[:1]), (older, b""))
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(ValueError, match=r"dask\[distributed\]"), remote.connected("tcp://127.0.0.1:1"):
         pass

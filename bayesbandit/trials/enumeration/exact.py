@@ -26,7 +26,7 @@ from bayesbandit.trials.enumeration.lattice import (
 from bayesbandit.trials.master.rules import rules_for
 from bayesbandit.trials.rules import Rules
 from bayesbandit.trials.simulation.engine import Trial
-from bayesbandit.trials.simulation.metrics import figures, summary_group
+from bayesbandit.trials.simulation.metrics import known, measures, summary_group
 from bayesbandit.trials.simulation.nulls import on_the_margin, values_at
 from bayesbandit.trials.simulation.results import final_records
 from bayesbandit.trials.simulation.runs import chosen_scenarios, specification
@@ -148,9 +148,6 @@ def _contributions(lattice: Lattice, ending: Ending, rates: Floats) -> list[tupl
     rules, state, means = lattice.rules, ending.state.take(rows), np.tile(rates, (len(rows), 1))
     runs = final_records(state, final, lambda quantity: values_at(rules, quantity, means), ending.number)
     runs |= {"closed_early": state.closed} if rules.design.stopping.predictive else {}
-
-    def weighted(values: Any) -> tuple[float, float]:
-        return float(chance @ values), 0.0
-
-    found = figures(lattice.rules.design, runs, weighted)
-    return [(metric, arm, value**2 if metric.endswith("rmse") else value) for metric, arm, value, _ in found]
+    return [
+        (metric, arm, float(chance @ values)) for metric, arm, values in known(measures(rules.design, runs))
+    ]

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from bayesbandit.trials.interface import Design
 from bayesbandit.trials.reviewing.review import lineup
 from bayesbandit.trials.simulation.engine import Trial
 from bayesbandit.trials.simulation.master import trial_of
-from bayesbandit.trials.simulation.metrics import TAGS, endpoint_parts
+from bayesbandit.trials.simulation.metrics import TAGS, block_moments, endpoint_parts
 from bayesbandit.trials.simulation.results import REACHED, Results
 from bayesbandit.trials.simulation.runs import (
     ENDPOINT,
@@ -96,7 +97,9 @@ def extend(
         for key, tags, endpoint, _ in endpoint_parts(own):
             saved = _group(result, f"{ENDPOINT}runs", where | dict.fromkeys(TAGS, "") | tags, endpoint)
             kept.runs |= {f"{key}/{name}": x for name, x in _earlier(last.part(key), saved, where).items()}
-        return pooled([kept, *done] if kept.size else done)
+        step = trials[cell].block_size
+        earlier = [block_moments(own, kept.of(slice(at, at + step))) for at in range(0, kept.size, step)]
+        return pooled(chain([replace(kept, moments=np.concatenate(earlier))] if earlier else [], done), total)
 
     results = run_cells(trials, parts, merged, (workers, executor, progress, checkpoint))
     longer = gathered(designs, results)

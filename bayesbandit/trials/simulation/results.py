@@ -32,8 +32,14 @@ class Results:
     runs: dict[str, Any] = field(default_factory=dict)
     sums: dict[str, Floats] = field(default_factory=dict)
     examples: dict[str, Floats] = field(default_factory=dict)
+    moments: Any = None  # Of the metrics, as (block, measure, moment).
 
-    def put(self, rows: Ints, **columns: Any) -> None:
+    def of(self, trials: slice) -> "Results":
+        """With the records of these trials alone."""
+        runs = {name: x[trials] for name, x in self.runs.items()}
+        return replace(self, size=len(range(self.size)[trials]), runs=runs)
+
+    def put(self, rows: Ints | slice, **columns: Any) -> None:
         for name, values in columns.items():
             if name not in self.runs:
                 self.runs[name] = np.zeros((self.size, *values.shape[1:]), values.dtype)

@@ -20,10 +20,9 @@ from bayesbandit.trials.simulation.engine import Trial, Trials
 from bayesbandit.trials.simulation.master import trial_of
 from bayesbandit.trials.simulation.metrics import (
     TAGS,
-    endpoint_figures,
+    block_moments,
     endpoint_parts,
     figures,
-    substudy_figures,
     summary_group,
 )
 from bayesbandit.trials.simulation.results import REACHED, Results
@@ -81,7 +80,7 @@ def simulate(
     results = run_cells(
         trials,
         lambda trial: blocks.split(replicates, trial.block_size, seed),
-        lambda cell, done: pooled(done),
+        lambda cell, done: pooled(done, replicates),
         (workers, executor, progress, checkpoint),
     )
     result = gathered({label: own.design for label, own in rules.items()}, results)
@@ -97,6 +96,14 @@ def rules_of(designs: Mapping[str, Plan]) -> dict[str, Rules]:
     return {label: made[id(design)] for label, design in designs.items()}
 
 
+class MeasuredTrials(Trials):
+    """Each block comes with the moments of its metrics."""
+
+    def __call__(self, block: blocks.Block, report: blocks.Report) -> Results:
+        found = super().__call__(block, report)
+        return replace(found, moments=block_moments(self.trials[block.task].design, found))
+
+
 def run_cells(
     trials: Mapping[Cell, Trial],
     parts: Callable[[Trial], list[blocks.Block]],
@@ -110,7 +117,7 @@ def run_cells(
     firsts: dict[tuple[int, str], Cell] = {}
     twins = {cell: firsts.setdefault((id(trial.design), cell[1]), cell) for cell, trial in trials.items()}
     cells = list(firsts.values())
-    work = Trials([trials[cell] for cell in cells])
+    work = MeasuredTrials([trials[cell] for cell in cells])
     todo = [replace(block, task=task) for task, trial in enumerate(work.trials) for block in parts(trial)]
     done = zip(todo, blocks.run_blocks(work, todo, "Simulating trials", *options, Results), strict=True)
     results = {
@@ -170,12 +177,15 @@ def specification(labelled: Iterable[tuple[str, Rules]]) -> dict[str, Any]:
     return record
 
 
-def pooled(results: Iterable[Results]) -> Results:
-    """Blocks in order, as one."""
-    parts = list(results)
-    runs = {name: np.concatenate([part.runs.pop(name) for part in parts]) for name in list(parts[0].runs)}
-    sums = {name: np.sum([part.sums[name] for part in parts], axis=0) for name in parts[0].sums}
-    return Results(sum(part.size for part in parts), runs, sums, parts[0].examples)
+def pooled(results: Iterable[Results], size: int) -> Results:
+    """Blocks in order, as one of `size` trials. Each is let go as soon as it is read."""
+    whole, moments, start = Results(size), [], 0
+    for part in results:
+        whole.put(slice(start, start := start + part.size), **part.runs)
+        whole.sums = {name: whole.sums.get(name, 0) + x for name, x in part.sums.items()}
+        whole.examples = whole.examples or part.examples
+        moments.append(part.moments)
+    return replace(whole, moments=np.concatenate(moments))
 
 
 def gathered(designs: Mapping[str, Plan], results: Mapping[Cell, Results]) -> xr.DataTree:
@@ -185,8 +195,7 @@ def gathered(designs: Mapping[str, Plan], results: Mapping[Cell, Results]) -> xr
     for cell, found in results.items():
         design, where = designs[cell[0]], dict(zip(_CELL, cell, strict=True))
         parts = [found.part(place) for place in range(len(design.substudies))]
-        own = (*figures(design, found.part(None).runs), *substudy_figures(design, [x.runs for x in parts]))
-        rows += [(*cell, *x) for x in (*own, *endpoint_figures(design, lambda key: found.part(key).runs))]  # noqa: B023
+        rows += [(*cell, *figure) for figure in figures(design, found)]
         for key, tags, endpoint, _ in endpoint_parts(design):
             runs = xr.Dataset(_runs(found.part(key)), {"arm": endpoint.arms})
             groups.setdefault(f"{ENDPOINT}runs", []).append((where | tags, runs))
@@ -251,12 +260,17 @@ def _stacked(cells: list[tuple[dict[str, str], xr.Dataset]]) -> xr.Dataset:
         whole = sum(piece.size for _, piece in pieces) == np.prod(shape)
         table = np.empty(shape, first.dtype) if whole else np.full(shape, np.nan)
         for where, piece in pieces:
-            places = [
-                [labels[dim][label] for label in piece.indexes[dim]] if dim in labels else np.arange(size)
-                for dim, size in piece.sizes.items()
-            ]
+            places = {
+                dim: [labels[dim][label] for label in piece.indexes[dim]]
+                for dim in piece.dims
+                if dim in labels
+            }
             target = table[tuple(labels[dim][where.get(dim, "")] for dim in outer)]
-            in_order = all(map(np.array_equal, places, map(np.arange, target.shape)))
-            target[... if in_order else np.ix_(*places)] = piece.to_numpy()
+            if all(own == list(labels[dim].values()) for dim, own in places.items()):
+                target[...] = piece.to_numpy()
+            else:
+                target[np.ix_(*(places.get(dim, range(n)) for dim, n in piece.sizes.items()))] = (
+                    piece.to_numpy()
+                )
         variables[name] = (dims, table)
     return xr.Dataset(variables, {dim: list(values) for dim, values in labels.items()})
