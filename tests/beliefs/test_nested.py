@@ -184,7 +184,7 @@ def test_foretold_means_give_what_every_point_s_own_would(monkeypatch, served, p
         pm.Gamma("reward", shapes, shapes / pm.math.exp(logs), dims="arm")
     arms = np.tile(np.arange(4).repeat(60), (TRIALS, 1))
     rewards, placed = np.random.default_rng(6).gamma(3, 2.5 + 0.3 * arms), []
-    monkeypatch.setattr(importance, "_SHARING_PAYS", 1.0)
+    monkeypatch.setattr(importance, "_SHARING_HELPS", 1.0)
     original = averaging.SampleMeans._placed
     monkeypatch.setattr(
         averaging.SampleMeans, "_placed", lambda *given: placed.extend(given[2]) or original(*given)

@@ -19,7 +19,7 @@ from bayesbandit.marginals.sampled import sobol
 
 _NODES, _REACH = ((), (33,), (15, 13)), 5.5  # For each number of fixed coordinates; and in pooled sds.
 # For fixing a first coordinate and a second: a misfit that needs none, and the most of one that it may leave.
-_CLOSE, _GAIN = (0.08, 0.25), (0.85, 0.6)
+_CLOSE, _GAIN = (0.08, 0.25), (0.85, 0.3)
 # Where fixed coordinates decide a comparison, the grid's steps would show in it.
 _MOST_EXPLAINED = (0.9, 0.65)
 MARKS = special.ndtr([-2.0, 0.0, 2.0])

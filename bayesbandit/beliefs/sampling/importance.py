@@ -8,6 +8,7 @@ few, and `Separable`, `Nested` and `basket_samples` go first.
 
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -27,11 +28,12 @@ from bayesbandit.beliefs.sampling.tempering import effective_share, normalised
 from bayesbandit.checks import Floats, Ints
 
 _MOST_SHARED, _PIECE = 2**17, 2**17
-_SHARING_PAYS = 0.15  # The share of the shared points that a typical cell finds effective.
+# Shares of the shared points that a typical cell finds effective: enough to go first, and to be tried at all.
+_SHARING_PAYS, _SHARING_HELPS = 0.15, 0.06
 _BASKETS_PAY = 0.03  # Their draws are dear, but so is a cell that is left alone with discrete parameters.
 _STUCK = 0.006  # A share so small suggests that the proposal has shrunk before reaching the posteriors.
 # Costs are in nominal seconds: of a cell that is served by Gaussians, and of laying out their grid.
-_BY_GAUSSIANS, _LAYING_OUT = 1.5e-4, 0.08
+_BY_GAUSSIANS, _LAYING_OUT = 5e-5, 0.08
 _FEW_LEFT = 24  # Cells too few to pay for a grid of Gaussians.
 _WITNESSES = 16  # Each cell's best shared points, which show a mode that its own Student-t has left.
 _OWN_SIZES = (0.5, 1.6, 2.2, 4, 10, 25)  # Points for each effective draw wanted, try by try.
@@ -72,7 +74,7 @@ class _Shared:
 
     def weighed(self, places: Ints, effective: int, draws: int) -> tuple[Floats, Any]:
         """These cells' effective sample sizes, and the draws of those that reach `effective`."""
-        step = max(_PIECE // len(self.points), 4)
+        step = max(_PIECE // len(self.points), len(self.table) // 2, 4)  # Each product reads the whole table.
         parts = [
             weighed(
                 self.weights[places[start : start + step]] @ self.table, effective, draws, self.adapter.rng
@@ -154,33 +156,40 @@ class Importance:
     def _by_structure(
         self, shared: _Shared, efficiency: float, means: Means
     ) -> Generator[Sample, None, Ints]:
-        """Serve the cells that a small shared sample does not, if that pays. Returns the cells left."""
+        """The routes that are quicker than a large shared sample, in turn. Returns the cells left."""
         adapter, summary, cells = self.adapter, shared.summary, np.arange(self.adapter.cells)
-        smooth, pays = not adapter.space.discrete and np.isfinite(summary.errors).any(), True
-        if efficiency >= _SHARING_PAYS:
-            if not smooth:
-                return cells
-            cells = yield from self._from_shared(cells, cells, shared, _BY_GAUSSIANS)
-            pays = len(cells) * shared.cost_alone(self.effective) > _LAYING_OUT
-        if smooth and pays:
-            cells = yield from self._by_layout(cells, summary, shared.proposal, means)
-        if len(cells) and (adapter.space.discrete or efficiency < _BASKETS_PAY):
+        if not adapter.space.discrete and np.isfinite(summary.errors).any():
+            cells = yield from self._smooth(shared, efficiency, means)
+        if len(cells) and efficiency < (_SHARING_PAYS if adapter.space.discrete else _BASKETS_PAY):
             cells = yield from basket_samples(adapter, summary, cells, self.effective, self.draws)
         return cells
 
-    def _by_layout(
-        self, cells: Ints, summary: Summary, proposal: Proposal, means: Means
-    ) -> Generator[Sample, None, Ints]:
-        """Block by block if the model separates, and otherwise by Gaussians. Returns the cells left."""
-        adapter, broad = self.adapter, proposal.draw(BROAD, self.adapter.rng)
-        ratios = adapter.terms(summary, broad, proposal)[0]
-        pooled = adapter.pooled_draws(summary, broad, ratios)
-        # Comparing blocks averages over both samples, so each can be smaller.
-        separable = Separable(adapter, summary, self.effective // 2, self.draws, means)
-        if adapter.model.context_example is None and separable.fits(pooled):
-            cells = yield from separable.samples(cells)
-            if len(cells) < _FEW_LEFT:
+    def _smooth(self, shared: _Shared, efficiency: float, means: Means) -> Generator[Sample, None, Ints]:
+        """Block by block if the model separates; from a small shared sample; and then by Gaussians."""
+        adapter, summary, proposal = self.adapter, shared.summary, shared.proposal
+        cells = everyone = np.arange(adapter.cells)
+
+        @cache
+        def explored() -> tuple[Floats, Floats, Floats]:
+            broad = proposal.draw(BROAD, adapter.rng)
+            ratios = adapter.terms(summary, broad, proposal)[0]
+            return broad, ratios, adapter.pooled_draws(summary, broad, ratios)
+
+        if (plain := adapter.model.context_example is None) and efficiency < _SHARING_PAYS:
+            # Comparing blocks averages over both samples, so each can be smaller.
+            separable = Separable(adapter, summary, self.effective // 2, self.draws, means)
+            if (
+                separable.fits(explored()[2])
+                and len(cells := (yield from separable.samples(cells))) < _FEW_LEFT
+            ):
                 return cells
+        # Averaging over contexts makes each shared point dearer.
+        if efficiency >= (_SHARING_HELPS if plain else _SHARING_PAYS):
+            by_gaussians = _BY_GAUSSIANS + 200 * shared.cost_of_point
+            cells = yield from self._from_shared(everyone, cells, shared, by_gaussians)
+            if len(cells) * shared.cost_alone(self.effective) < _LAYING_OUT:
+                return cells
+        broad, ratios, pooled = explored()
         nested = Nested(adapter, summary, self.effective, self.draws, proposal, pooled)
         return (yield from nested.samples(cells, broad, ratios, means))
 
