@@ -130,9 +130,8 @@ class SampleMeans:
                 self.model, self.cheaper = model, iter(())
                 break
         everyone = np.arange(len(sample.cells))
-        if self.cases is None:
-            averaged: Averaged = lambda _, points: self.typical(points).mT  # noqa: E731
-        else:
+        averaged: Averaged = self._at_points
+        if self.cases is not None:
             summary, passed = self._summary(sample, self.cases)
             averaged = partial(self._averaged, sample.cells, summary, passed)
         if sample.image:
@@ -175,6 +174,9 @@ class SampleMeans:
             return summarised(self.model, cases.of(sample.cells), *self._probes(sample), _LOOK_TOLERANCE)
         self._of_all = self._of_all or summarised(self.model, cases, *self._probes(sample), _LOOK_TOLERANCE)
         return self._of_all[0].of(sample.cells), self._of_all[1][sample.cells]
+
+    def _at_points(self, some: Ints, points: Floats) -> Floats:
+        return self.typical(points).mT
 
     @np.errstate(invalid="ignore")
     def _averaged(self, cells: Ints, summary: Summary, passed: Bools, some: Ints, points: Floats) -> Floats:

@@ -91,9 +91,8 @@ class BatchedBelief(SampledBelief):
                 picks, means = sample.picks[part], np.ascontiguousarray(means.swapaxes(0, 1))
                 if level is None:
                     level = float(np.nan_to_num(means[0, 0, picks[0, draws // 2]], posinf=0.0, neginf=0.0))
-                if self.copies > 1 and (
-                    len(sample.points) > 1 or sample.image
-                ):  # Shared points are in order already.
+                # Shared points are in order already.
+                if self.copies > 1 and (len(sample.points) > 1 or sample.image):
                     ranks = np.argsort(np.take_along_axis(means[0], picks, 1), axis=1)
                     picks = np.take_along_axis(picks, ranks, 1)
                 gather_means(means, level, picks, sample.cells[part], order, flips, table)

@@ -6,6 +6,7 @@ rounded, and nothing is pickled.
 
 import dataclasses
 import json
+import math
 import struct
 import zlib
 from typing import Any
@@ -82,15 +83,12 @@ def unpacked(content: bytes, result_type: type | None) -> Any:
         if not isinstance(value, list):
             return {key: filled(x) for key, x in value.items()} if isinstance(value, dict) else value
         dtype, shape, kind, alike, start = value
-        array = np.empty(shape, dtype)
+        size = math.prod(shape[alike:])
         if kind == _BITS:
-            bits = np.frombuffer(content, np.uint8, -(-array.size // 8), end + start)
-            return np.unpackbits(bits, count=array.size).view(bool).reshape(shape)
-        held = np.frombuffer(content, kind, array[0].size if alike else array.size, end + start)
-        if alike:
-            return held.reshape(1, *shape[1:]).repeat(len(array), axis=0)
-        array[...] = held.reshape(shape)
-        return array
+            bits = np.frombuffer(content, np.uint8, -(-size // 8), end + start)
+            return np.unpackbits(bits, count=size).view(bool).reshape(shape)
+        held = np.frombuffer(content, kind, size, end + start).reshape(shape[alike:])
+        return held[None].repeat(shape[0], axis=0) if alike else held.astype(dtype)
 
     result = filled(json.loads(content[_START.size : end]))
     return result if result_type is None else result_type(**result)

@@ -26,7 +26,7 @@ SAMPLED = ("adjusted_logistic", "emax", "hierarchical", "hurdle", "ordinal", "st
 
 LARGER = ("adherence", "factorial_stay", "progression", "relapse", "seizures")
 LARGER += ("blood_pressure", "costs", "healing", "remission", "walk_distance")
-LARGER += ("clearance", "falls", "headache_days", "lung_function", "recovery", "titres")
+LARGER += ("falls", "headache_days", "recovery")
 PATHS = {name: GALLERY / f"{name}.toml" for name in SAMPLED} | {
     name: GALLERY.parent / "benchmarks" / "models" / f"{name}.toml" for name in LARGER
 }

@@ -3,7 +3,7 @@
 Cells of one scenario have similar posteriors, so one sample serves most: with their data as weights on shared
 rows, all their log weights are one matrix product. Each cell is judged by its own effective sample size, and
 one that falls short gets a Student-t of its own, and then a mixture. With many parameters one sample serves
-few, and `Separable`, `Nested` and `basket_samples` go first.
+fewer, and `Separable`, `Nested` and `basket_samples` take their share before it grows large.
 """
 
 from collections.abc import Callable, Generator, Iterator
@@ -178,11 +178,10 @@ class Importance:
         if (plain := adapter.model.context_example is None) and efficiency < _SHARING_PAYS:
             # Comparing blocks averages over both samples, so each can be smaller.
             separable = Separable(adapter, summary, self.effective // 2, self.draws, means)
-            if (
-                separable.fits(explored()[2])
-                and len(cells := (yield from separable.samples(cells))) < _FEW_LEFT
-            ):
-                return cells
+            if separable.fits(explored()[2]):
+                cells = yield from separable.samples(cells)
+                if len(cells) < _FEW_LEFT:
+                    return cells
         # Averaging over contexts makes each shared point dearer.
         if efficiency >= (_SHARING_HELPS if plain else _SHARING_PAYS):
             by_gaussians = _BY_GAUSSIANS + 200 * shared.cost_of_point
