@@ -176,10 +176,11 @@ def test_every_design_of_the_gallery_runs(model):
 @pytest.mark.parametrize("model", CLAIMING, ids=lambda path: path.stem)
 def test_the_gallerys_intervals_cover_and_its_errors_are_small(model):
     figures = bb.trials.summary(
-        bb.trials.load(model.with_suffix(".toml")).simulate(150, seed=2, scenarios=["no_effect"])
+        bb.trials.load(model.with_suffix(".toml")).simulate(1000, seed=2, scenarios=["no_effect"])
     )
-    assert figures.query("metric == 'coverage'").value.min() > 0.95 - 4 * np.sqrt(0.95 * 0.05 / 150)
-    assert figures.query("metric == 'familywise_error'").value.item() < 0.05 + 4 * np.sqrt(0.95 * 0.05 / 150)
+    slack = 4 * np.sqrt(0.95 * 0.05 / 1000)
+    assert figures.query("metric == 'coverage'").value.min() > 0.95 - slack
+    assert figures.query("metric == 'familywise_error'").value.item() < 0.05 + slack
 
 
 @pytest.mark.parametrize("family", ["beta_bernoulli", "normal", "normal_gamma", "gamma_poisson"])
